@@ -1,0 +1,305 @@
+//! A single agent: its settings here, and the course of its turn in the modules below.
+
+mod compaction;
+mod draft;
+mod exchange;
+mod instructions;
+mod limits;
+mod middleware;
+mod passages;
+mod prepare;
+mod round;
+mod turn;
+
+use std::future::Future;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::FutureExt;
+pub use instructions::Instructions;
+pub use limits::Limits;
+pub use middleware::Next;
+use middleware::{Middleware, middleware};
+
+use crate::session::{Place, Setup};
+use crate::{
+    AgentPattern, Answer, Budget, Callback, Context, Conversation, Copilot, ErrorKind, Input,
+    Limiter, MemoryProvider, Provider, Reply, Request, Result, Retriever, Tool, ToolCall,
+    ToolOutput, ToolSource, sdk,
+};
+
+/// Instructions, a model, and what the model may use. Clones are cheap, and independent.
+///
+/// It holds no conversation and no session. [`AgentPattern`] gives it `run`, `stream`, `extract`,
+/// `conversation` and `batch`.
+#[derive(Clone)]
+#[must_use]
+pub struct Agent(Arc<Settings>);
+
+#[derive(Clone)]
+struct Settings {
+    copilot: Copilot,
+    name: String,
+    description: String,
+    setup: Arc<Setup>,
+    model: Option<String>,
+    provider: Option<Provider>,
+    reasoning_effort: Option<String>,
+    limits: Limits,
+    limiter: Option<Limiter>,
+    budget: Option<Budget>,
+    parts: Parts,
+}
+
+/// What the user plugs in.
+#[derive(Clone, Default)]
+struct Parts {
+    tools: Vec<Tool>,
+    sources: Vec<Arc<dyn ToolSource>>,
+    retrievers: Vec<Arc<dyn Retriever>>,
+    /// Each under a name that no other of them has.
+    memories: Vec<(String, Arc<dyn MemoryProvider>)>,
+    around_run: Vec<Middleware<Input, Reply>>,
+    around_tool: Vec<Middleware<ToolCall, ToolOutput>>,
+    on_request: Option<Callback<Request, Answer>>,
+    permit: Option<Callback<ToolCall, bool>>,
+}
+
+impl std::fmt::Debug for Agent {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Agent({})", self.0.name)
+    }
+}
+
+impl Agent {
+    pub(crate) fn new(copilot: Copilot, instructions: Instructions) -> Self {
+        Self(Arc::new(Settings {
+            copilot,
+            name: "agent".into(),
+            description: String::new(),
+            setup: Arc::new(Setup { instructions, ..Setup::default() }),
+            model: None,
+            provider: None,
+            reasoning_effort: None,
+            limits: Limits::default(),
+            limiter: None,
+            budget: None,
+            parts: Parts::default(),
+        }))
+    }
+
+    fn edit(mut self, edit: impl FnOnce(&mut Settings)) -> Self {
+        edit(Arc::make_mut(&mut self.0));
+        self
+    }
+
+    fn edit_setup(self, edit: impl FnOnce(&mut Setup)) -> Self {
+        self.edit(|agent| edit(Arc::make_mut(&mut agent.setup)))
+    }
+
+    /// Its name in events, traces and patterns. The default is `agent`.
+    pub fn named(self, name: impl Into<String>) -> Self {
+        self.edit(|agent| agent.name = name.into())
+    }
+
+    /// What it is good at, for a model or a person who chooses among agents.
+    pub fn described(self, description: impl Into<String>) -> Self {
+        self.edit(|agent| agent.description = description.into())
+    }
+
+    /// Replaces its instructions.
+    pub fn instructions(self, instructions: impl Into<Instructions>) -> Self {
+        self.edit_setup(|setup| setup.instructions = instructions.into())
+    }
+
+    /// Its model.
+    pub fn model(self, model: impl Into<String>) -> Self {
+        self.edit(|agent| agent.model = Some(model.into()))
+    }
+
+    /// Its provider.
+    pub fn provider(self, provider: Provider) -> Self {
+        self.edit(|agent| agent.provider = Some(provider))
+    }
+
+    /// Its reasoning effort, such as `low` or `high`.
+    pub fn reasoning_effort(self, effort: impl Into<String>) -> Self {
+        self.edit(|agent| agent.reasoning_effort = Some(effort.into()))
+    }
+
+    /// Adds a tool.
+    pub fn tool(self, tool: Tool) -> Self {
+        self.edit(|agent| agent.parts.tools.push(tool))
+    }
+
+    /// Adds a source of tools.
+    pub fn tools(self, source: impl ToolSource) -> Self {
+        self.edit(|agent| agent.parts.sources.push(Arc::new(source)))
+    }
+
+    /// Adds a retriever that is asked before every turn. [`Tool::search`] leaves that to the model.
+    pub fn retriever(self, retriever: impl Retriever) -> Self {
+        self.edit(|agent| agent.parts.retrievers.push(Arc::new(retriever)))
+    }
+
+    /// Adds a memory provider.
+    pub fn memory(self, memory: impl MemoryProvider) -> Self {
+        self.edit(|agent| {
+            let (memory, memories) =
+                (Arc::new(memory) as Arc<dyn MemoryProvider>, &mut agent.parts.memories);
+            agent.copilot.watch(&memory);
+            let name =
+                match memories.iter().filter(|(_, other)| other.name() == memory.name()).count() {
+                    0 => memory.name().to_owned(),
+                    earlier => format!("{} {}", memory.name(), earlier + 1),
+                };
+            memories.push((name, memory));
+        })
+    }
+
+    /// Adds the skills in a folder: itself if it holds a `SKILL.md`, or else each subfolder that
+    /// does. The model sees their descriptions, and loads one when it needs it.
+    pub fn skills(self, folder: impl Into<PathBuf>) -> Self {
+        self.edit_setup(|setup| setup.skills.push(absolute(folder.into())))
+    }
+
+    /// Lets the model use these of the runtime's own tools, such as `bash`, `view`, `edit`, `grep`
+    /// or `web_fetch`, in `working_dir`. They reach the host with this process's rights, and are
+    /// not confined to that folder. Each call runs only if `permit` returns true for it.
+    pub fn builtin_tools<F>(
+        self,
+        names: impl IntoIterator<Item: Into<String>>,
+        working_dir: impl Into<PathBuf>,
+        permit: impl Fn(ToolCall) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = bool> + Send + 'static,
+    {
+        self.edit(|agent| agent.parts.permit = Some(Arc::new(move |call| permit(call).boxed())))
+            .edit_setup(|setup| {
+                setup.builtin_tools = names.into_iter().map(Into::into).collect();
+                setup.working_dir = Some(absolute(working_dir.into()));
+            })
+    }
+
+    /// Changes its limits, as in `.limits(|limits| limits.tool_rounds = 10)`.
+    pub fn limits(self, change: impl FnOnce(&mut Limits)) -> Self {
+        self.edit(|agent| change(&mut agent.limits))
+    }
+
+    /// Paces its model calls by a limiter, which other agents may share.
+    pub fn limiter(self, limiter: Limiter) -> Self {
+        self.edit(|agent| agent.limiter = Some(limiter))
+    }
+
+    /// Charges all its runs to a budget, which other agents may share.
+    pub fn budget(self, budget: Budget) -> Self {
+        self.edit(|agent| agent.budget = Some(budget))
+    }
+
+    /// Answers its requests, such as for approval, in this process, so that it never pauses.
+    /// A run's own callback wins.
+    pub fn on_request<F>(self, answer: impl Fn(Request) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output: Into<Answer>> + Send + 'static,
+    {
+        self.edit(|agent| agent.parts.on_request = Some(crate::run::answering(answer)))
+    }
+
+    /// Wraps each of its turns. The first middleware that is added is the outermost.
+    ///
+    /// The transcript takes the reply's `messages`, and the stream has seen the model's own text.
+    pub fn around_run<F>(
+        self,
+        wrap: impl Fn(Input, Context, Next<Input, Reply>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Reply>> + Send + 'static,
+    {
+        self.edit(|agent| agent.parts.around_run.push(middleware(wrap)))
+    }
+
+    /// Wraps each call of its tools, their approval included. An error goes to the model as a
+    /// failed call. The first middleware that is added is the outermost.
+    pub fn around_tool<F>(
+        self,
+        wrap: impl Fn(ToolCall, Context, Next<ToolCall, ToolOutput>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<ToolOutput>> + Send + 'static,
+    {
+        self.edit(|agent| agent.parts.around_tool.push(middleware(wrap)))
+    }
+
+    /// Edits the SDK's config of each of its sessions, after the kit has filled it in.
+    pub fn configure(self, edit: impl Fn(&mut sdk::SessionConfig) + Send + Sync + 'static) -> Self {
+        self.edit_setup(|setup| {
+            setup.edits.push(Arc::new(edit));
+            setup.edits_id = crate::random_id();
+        })
+    }
+
+    /// Opens a session ahead of time, so that the first turn need not. Later ones are kept ready
+    /// without this.
+    pub async fn warm_up(&self) -> Result<()> {
+        let cx = Context::default();
+        let (blueprint, _) = self.blueprint(&cx).await?;
+        let session = self.open(&blueprint, &cx, &[]).await?;
+        self.0.copilot.pool().park(Place::Empty(None), blueprint, session);
+        Ok(())
+    }
+
+    /// Lends `borrower` an SDK session that holds the conversation, and keeps other turns waiting
+    /// meanwhile. What happens in it is not stored, and the agent's tools are not answered.
+    pub async fn with_session<T, F>(
+        &self,
+        conversation: &Conversation,
+        borrower: impl FnOnce(Arc<sdk::session::Session>) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = T>,
+    {
+        let held = conversation.ledger()?.hold().await?;
+        let mut cx = Context::default().with_history(held.transcript());
+        cx.scope = conversation.scope.clone();
+        let (blueprint, _) = self.blueprint(&cx).await?;
+        let session = self.session(&blueprint, &cx).await?;
+        let result = borrower(session.raw()?).await;
+        held.release().await.map(|()| result)
+    }
+}
+
+#[async_trait]
+impl AgentPattern for Agent {
+    fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    fn description(&self) -> &str {
+        &self.0.description
+    }
+
+    fn copilot(&self) -> Option<&Copilot> {
+        Some(&self.0.copilot)
+    }
+
+    async fn respond(&self, input: Input, cx: &Context) -> Result<Reply> {
+        let mut cx = self.0.budget.iter().cloned().fold(cx.clone(), Context::with_budget);
+        cx.on_request = cx.on_request.or(self.0.parts.on_request.clone());
+        let agent = self.clone();
+        let way = Next::stack(&self.0.parts.around_run, move |input, cx| {
+            turn::take(agent.clone(), input, cx)
+        });
+        let total = self.0.limits.total.unwrap_or(Duration::MAX);
+        tokio::time::timeout(total, way.run(input, cx))
+            .await
+            .map_err(|_| ErrorKind::TimedOut(total))?
+    }
+}
+
+/// The runtime has a working folder of its own, so it cannot resolve a relative path.
+fn absolute(path: PathBuf) -> PathBuf {
+    std::path::absolute(&path).unwrap_or(path)
+}

@@ -1,0 +1,114 @@
+//! Before the model is called: the turn's tools and provider, and a session that holds its history.
+
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+
+use super::Agent;
+use crate::session::{Blueprint, Place, Session, current_view};
+use crate::tool::Catalog;
+use crate::{Citation, Context, Error, Message, Result};
+
+impl Agent {
+    /// Lists the tools and resolves the provider, side by side.
+    pub(super) async fn blueprint(&self, cx: &Context) -> Result<(Arc<Blueprint>, Catalog)> {
+        let (agent, overrides) = (&*self.0, cx.overrides());
+        let listing = agent.parts.sources.iter().enumerate().map(|(index, source)| async move {
+            let tools = source.tools(&cx.step(format!("source {index}"))).await;
+            let tools = tools.map_err(|error| error.of_component("tool source", source.name()))?;
+            Ok(tools.into_iter().map(|tool| (Some(source.name()), tool)))
+        });
+        let (listed, provider) = tokio::try_join!(
+            try_join_all(listing),
+            agent.copilot.provider(agent.provider.as_ref(), cx)
+        )?;
+
+        let own = agent.parts.tools.iter().map(|tool| (None, tool.clone()));
+        let added = overrides.tools.iter().map(|tool| (Some("run"), tool.clone()));
+        let tools = Vec::from_iter(own.chain(listed.into_iter().flatten()).chain(added));
+        if tools.len() > agent.limits.tools {
+            return Err(Error::too_large(
+                "the tool list",
+                tools.len(),
+                agent.limits.tools,
+                "tools",
+            ));
+        }
+        if let Some(missing) =
+            agent.setup.skills.iter().chain(&agent.setup.working_dir).find(|dir| !dir.is_dir())
+        {
+            return Err(Error::invalid(format!("{} is not a folder", missing.display())));
+        }
+        let catalog = Catalog::new(tools, &Vec::from_iter(agent.setup.builtins()))?;
+        let blueprint = Blueprint {
+            setup: agent.setup.clone(),
+            added_instructions: overrides.instructions.clone(),
+            model: overrides
+                .model
+                .clone()
+                .or(agent.model.clone())
+                .or(agent.copilot.model_of(provider.as_ref())),
+            reasoning_effort: overrides.reasoning_effort.clone().or(agent.reasoning_effort.clone()),
+            provider,
+            tools: catalog.declarations(),
+            digest: Default::default(),
+        };
+        Ok((Arc::new(blueprint), catalog))
+    }
+
+    /// A session that holds the history: an idle one if that is still right, or else a new one.
+    pub(super) async fn session(&self, blueprint: &Blueprint, cx: &Context) -> Result<Session> {
+        let pool = self.0.copilot.pool();
+        let place = match cx.history() {
+            history if history.is_empty() => Place::Empty(Some(cx.owner().clone())),
+            history => Place::After(cx.thread_in(pool), history.digest().clone()),
+        };
+        if let Some(session) = pool.take(&place, blueprint).await
+            && self.outdated(Vec::from_iter(&session.holds.passages), cx).await?.is_empty()
+        {
+            return Ok(session);
+        }
+        self.open(blueprint, cx, &[]).await
+    }
+
+    /// A new session that holds the history and then `added`, without what memory has taken back.
+    pub(super) async fn open(
+        &self,
+        blueprint: &Blueprint,
+        cx: &Context,
+        added: &[Message],
+    ) -> Result<Session> {
+        let mut messages = cx.history().messages().await?;
+        messages.extend_from_slice(added);
+        let mut view = current_view(messages);
+        let outdated =
+            self.outdated(view.iter().flat_map(|message| &message.passages).collect(), cx).await?;
+        for message in view.iter_mut().filter(|_| !outdated.is_empty()) {
+            message.passages.retain(|cited| !outdated.contains(cited));
+        }
+        let session = self.0.copilot.pool().open(cx.owner(), blueprint, &view).await;
+        session.map_err(|error| self.0.copilot.explain(error, blueprint.provider.as_ref()))
+    }
+
+    /// Those of `passages` that a memory provider has deleted or changed since it recalled them.
+    async fn outdated(&self, passages: Vec<&Citation>, cx: &Context) -> Result<Vec<Citation>> {
+        let mut outdated = Vec::new();
+        for (name, memory) in &self.0.parts.memories {
+            let own =
+                Vec::from_iter(passages.iter().copied().filter(|cited| cited.origin == *name));
+            if !own.is_empty() {
+                let holds = memory
+                    .still_holds(&Vec::from_iter(own.iter().map(|cited| &cited.passage)), cx)
+                    .await;
+                let holds = holds.map_err(|error| error.of_component("memory provider", name))?;
+                outdated.extend(
+                    own.into_iter()
+                        .zip(holds)
+                        .filter(|(_, holds)| !holds)
+                        .map(|(cited, _)| cited.clone()),
+                );
+            }
+        }
+        Ok(outdated)
+    }
+}

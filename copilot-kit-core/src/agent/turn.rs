@@ -1,0 +1,261 @@
+//! One turn of an agent, from its input to its reply.
+
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use serde_json::{Value, json};
+
+use super::Agent;
+use super::draft::Draft;
+use super::passages::{attach, cited};
+use super::round::Round;
+use crate::session::{Blueprint, Place, Session};
+use crate::tool::Catalog;
+use crate::{Citation, Context, Error, ErrorKind, EventKind, Input, Message, Reply, Result, Role};
+
+/// The journal entry with the messages of a turn that is among its tool calls.
+const MESSAGES: &str = "messages";
+
+pub(super) struct Turn {
+    pub(super) agent: Agent,
+    pub(super) cx: Context,
+    pub(super) blueprint: Arc<Blueprint>,
+    pub(super) catalog: Catalog,
+    /// What the turn adds to the transcript.
+    pub(super) messages: Vec<Message>,
+    /// The passages that the model has.
+    pub(super) shown: Vec<Citation>,
+    pub(super) draft: Draft,
+}
+
+pub(super) async fn take(agent: Agent, input: Input, cx: Context) -> Result<Reply> {
+    agent.0.limits.check(&input)?;
+    cx.check_budget()?;
+    let saved: Option<Vec<Message>> = cx.saved(MESSAGES)?;
+    let gathering = async {
+        if saved.is_some() { Ok((Vec::new(), false)) } else { agent.gather(&input, &cx).await }
+    };
+    let ((found, no_match), (blueprint, catalog)) =
+        tokio::try_join!(gathering, agent.blueprint(&cx))?;
+    tracing::Span::current().record("gen_ai.provider.name", blueprint.provider_name());
+
+    let pool = agent.0.copilot.pool().clone();
+    let (messages, shown, draft) = (saved.unwrap_or_default(), Vec::new(), Draft::default());
+    let mut turn = Turn { agent, cx, blueprint, catalog, messages, shown, draft };
+    let is_resumed = !turn.messages.is_empty();
+    if is_resumed {
+        turn.shown = turn.passages_in_view().await?;
+        Round::default().finish(&mut turn).await?;
+        if turn.ended_by().is_some() {
+            return turn.reply(None).await;
+        }
+    }
+
+    // A turn inside another would wait for ever for a session that the outer one holds.
+    let _reservation = if turn.cx.is_inside_turn { None } else { Some(pool.reserve().await?) };
+    let (session, is_unsent) = if is_resumed {
+        (turn.reopen().await?, false)
+    } else {
+        let mut session = turn.agent.session(&turn.blueprint, &turn.cx).await?;
+        turn.shown = std::mem::take(&mut session.holds.passages);
+        let mut first = input.into_message().unwrap_or(Message::new(Role::Note, ""));
+        first.wire.no_match = no_match && first.role == Role::User;
+        turn.attach(&mut first, found);
+        let is_needed = first.role == Role::User || !first.passages.is_empty();
+        if !is_needed && turn.cx.history().is_empty() {
+            return Err(Error::invalid("there is no input, and no history to go on from"));
+        }
+        turn.messages.extend(is_needed.then_some(first));
+        (session, is_needed)
+    };
+    let session = turn.converse(session, is_unsent).await?;
+    turn.reply(Some(session)).await
+}
+
+impl Turn {
+    /// Has the model answer, again if its answer fails the check, and in a new session if this
+    /// one is lost or full.
+    async fn converse(&mut self, mut session: Session, mut is_unsent: bool) -> Result<Session> {
+        let (mut retries, mut may_reopen) = (self.agent.0.limits.output_retries, true);
+        loop {
+            match self.exchange(&mut session, std::mem::take(&mut is_unsent)).await {
+                Ok(()) => {
+                    let Err(reason) = self.check_answer() else { return Ok(session) };
+                    self.draft.discard(&self.cx);
+                    let bad_output = || ErrorKind::BadOutput {
+                        reason: reason.clone(),
+                        reply: self.answer().into(),
+                    };
+                    retries = retries.checked_sub(1).ok_or_else(bad_output)?;
+                    let schema = self
+                        .cx
+                        .overrides
+                        .output
+                        .as_ref()
+                        .map(|output| output.json_schema().to_string());
+                    let feedback = format!(
+                        "That reply cannot be used: {reason}\nReply again, with only JSON that fits this schema:\n{}",
+                        schema.unwrap_or_default()
+                    );
+                    self.messages.push(Message::new(Role::Note, feedback));
+                    is_unsent = true;
+                }
+                Err(Stop::Failed(error))
+                    if matches!(error.kind(), ErrorKind::ContextFull { .. })
+                        && self.may_compact() =>
+                {
+                    drop(session);
+                    self.compact().await?;
+                    session = self.reopen().await?;
+                }
+                Err(Stop::NotTaken(_)) if std::mem::take(&mut may_reopen) => {
+                    session = self.reopen().await?
+                }
+                Err(Stop::NotTaken(error) | Stop::Failed(error)) => return Err(error),
+            }
+        }
+    }
+
+    async fn reopen(&mut self) -> Result<Session> {
+        let mut session = self.agent.open(&self.blueprint, &self.cx, &self.messages).await?;
+        self.shown = std::mem::take(&mut session.holds.passages);
+        Ok(session)
+    }
+
+    async fn passages_in_view(&self) -> Result<Vec<Citation>> {
+        let messages = self.cx.history().extended(self.messages.clone()).messages().await?;
+        Ok(crate::session::current_view(messages)
+            .into_iter()
+            .flat_map(|message| message.passages)
+            .collect())
+    }
+
+    pub(super) fn attach(&mut self, message: &mut Message, found: Vec<super::passages::Found>) {
+        let passages = attach(message, found, &mut self.shown, self.agent.0.limits.context_tokens);
+        if !passages.is_empty() {
+            self.cx.emit(EventKind::Passages { passages });
+        }
+    }
+
+    /// Notes the messages so far, so that a pause, a crash or a failure loses no tool's work.
+    pub(super) async fn save(&self) -> Result<()> {
+        let Some(journal) = &self.cx.shared.journal else { return Ok(()) };
+        self.cx.save(MESSAGES, &self.messages)?;
+        if let Some(before) =
+            self.cx.history().unstored().filter(|_| !self.cx.is_inside_turn && !self.cx.is_aside)
+        {
+            journal.set_speaker(self.cx.entry(MESSAGES), before)?;
+        }
+        if journal.is_stored() { self.cx.checkpoint().await } else { Ok(()) }
+    }
+
+    fn answer(&self) -> &str {
+        self.messages
+            .iter()
+            .rfind(|message| message.role == Role::Assistant)
+            .map_or("", |message| &message.text)
+    }
+
+    /// Holds the answer to the response schema, if there is one, and leaves it as bare JSON.
+    fn check_answer(&mut self) -> Result<(), String> {
+        if let (Some(output), None) = (&self.cx.overrides.output, self.ended_by()) {
+            let value = output.parse(self.answer())?;
+            self.messages.last_mut().into_iter().for_each(|last| last.text = value.to_string());
+        }
+        Ok(())
+    }
+
+    async fn reply(mut self, session: Option<Session>) -> Result<Reply> {
+        self.draft.end(&self.cx);
+        let (text, ended_by) = (self.answer().to_owned(), self.ended_by());
+        let citations = match self
+            .cx
+            .overrides
+            .output
+            .as_ref()
+            .and_then(|_| serde_json::from_str(&text).ok())
+        {
+            Some(value) => cited(&strings_in(&value), &self.shown),
+            None => cited(&text, &self.shown),
+        };
+        if !citations.is_empty() {
+            self.cx.emit(EventKind::Citations { citations: citations.clone() });
+        }
+        self.trace_content(&text);
+        if let Some(session) = session {
+            self.keep(session);
+        }
+        self.record().await?;
+        let agent = self.agent.0.name.clone();
+        Ok(Reply { text, agent, citations, ended_by, messages: self.messages, ..Reply::default() })
+    }
+
+    /// Leaves the session for whichever turn goes on from this one.
+    fn keep(&mut self, mut session: Session) {
+        let (pool, cx) = (self.agent.0.copilot.pool(), &self.cx);
+        if cx.is_aside && cx.history().is_empty() {
+            return pool.recycle(self.blueprint.clone(), session);
+        }
+        if session.holds.began_empty && cx.history().is_empty() && cx.history().unstored().is_some()
+        {
+            pool.order_spare(self.blueprint.clone());
+        }
+        session.holds.passages = std::mem::take(&mut self.shown);
+        let digest = self
+            .messages
+            .iter()
+            .fold(cx.history().digest().clone(), |digest, message| digest.then(message));
+        pool.park(Place::After(cx.thread_in(pool), digest), self.blueprint.clone(), session);
+    }
+
+    async fn record(&self) -> Result<()> {
+        let memories = &self.agent.0.parts.memories;
+        let is_said = |message: &&Message| {
+            !memories.is_empty() && !matches!(message.role, Role::Note | Role::Summary)
+        };
+        let said = &Vec::from_iter(self.messages.iter().filter(is_said).cloned());
+        let recording = memories.iter().map(|(name, memory)| async move {
+            memory
+                .record(said, &self.cx)
+                .await
+                .map_err(|error| error.of_component("memory provider", name))
+        });
+        try_join_all(recording).await.map(drop)
+    }
+
+    fn trace_content(&self, answer: &str) {
+        if self.agent.0.copilot.traces_content() {
+            let message = |role, text: &str| {
+                json!([{ "role": role, "parts": [{ "type": "text", "content": text }] }])
+                    .to_string()
+            };
+            let asked = self.messages.iter().find(|message| message.role == Role::User);
+            tracing::Span::current()
+                .record("gen_ai.input.messages", asked.map(|asked| message("user", &asked.text)))
+                .record("gen_ai.output.messages", message("assistant", answer));
+        }
+    }
+}
+
+/// Why an exchange ended with no answer.
+pub(super) enum Stop {
+    /// The session did not take the message, so sending it to another repeats nothing.
+    NotTaken(Error),
+    Failed(Error),
+}
+
+impl<E: Into<Error>> From<E> for Stop {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+/// The text in a JSON value, where an array of numbers is not a citation.
+fn strings_in(value: &Value) -> String {
+    match value {
+        Value::String(text) => format!("{text}\n"),
+        Value::Array(items) => items.iter().map(strings_in).collect(),
+        Value::Object(fields) => fields.values().map(strings_in).collect(),
+        _ => String::new(),
+    }
+}

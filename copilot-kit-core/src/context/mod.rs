@@ -1,0 +1,232 @@
+//! What a turn knows: the one value that every trait and tool is handed.
+
+mod state;
+mod steps;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use self::state::State;
+use crate::conversation::Journal;
+use crate::digest::Digest;
+use crate::session::{Pool, Thread};
+use crate::{
+    Answer, Budget, Callback, ErrorKind, Event, EventKind, Output, Owner, Provider, Request,
+    Result, Scope, Tool, Transcript, Usage,
+};
+
+/// The turn's context. It is cheap to clone, and clones belong to the same run.
+///
+/// [`Context::default`] and [`Context::new`] make one outside any run, to call a retriever, a
+/// provider or a tool directly.
+#[derive(Clone, Default)]
+pub struct Context {
+    pub(crate) scope: Scope,
+    pub(crate) history: Transcript,
+    pub(crate) overrides: Overrides,
+    pub(crate) values: http::Extensions,
+    pub(crate) cancellation: CancellationToken,
+    pub(crate) budgets: Vec<Budget>,
+    pub(crate) on_request: Option<Callback<Request, Answer>>,
+    pub(crate) listener: Option<Arc<dyn Fn(Event) + Send + Sync>>,
+    pub(crate) shared: Arc<Shared>,
+    path: String,
+    depth: usize,
+    /// What runs here adds nothing to the conversation.
+    pub(crate) is_aside: bool,
+    /// An agent's turn waits for this, and keeps its session meanwhile.
+    pub(crate) is_inside_turn: bool,
+}
+
+crate::debug_fields!(Context { scope: scope, path: path });
+
+/// What one run changes about the agents in it.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Overrides {
+    /// The model.
+    pub model: Option<String>,
+    /// The provider.
+    pub provider: Option<Provider>,
+    /// The reasoning effort, such as `low` or `high`.
+    pub reasoning_effort: Option<String>,
+    /// Instructions that follow the agent's own.
+    pub instructions: Vec<String>,
+    /// Tools beside the agent's own.
+    pub tools: Vec<Tool>,
+    /// The shape of the answer.
+    pub output: Option<Output>,
+}
+
+/// What all contexts of one run have in common.
+pub(crate) struct Shared {
+    pub(crate) id: String,
+    pub(crate) journal: Option<Journal>,
+    pub(crate) state: Mutex<State>,
+    pub(crate) request_ttl: Duration,
+    /// What the run has asked for and not been given, since it started or was resumed.
+    pub(crate) requests: Mutex<Vec<Request>>,
+    /// How often each path was used.
+    uses: Mutex<HashMap<String, u32>>,
+    /// Where the run has left sessions.
+    parked: Mutex<Vec<(Arc<Pool>, Thread)>>,
+}
+
+impl Shared {
+    pub(crate) const REQUEST_TTL: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
+    /// Gives up the run's sessions, but for the one that holds the transcript at `keep`.
+    pub(crate) fn settle(&self, keep: Option<&Digest>) {
+        let parked = std::mem::take(&mut *self.parked.lock());
+        parked.iter().for_each(|(pool, thread)| pool.settle(thread, keep));
+    }
+}
+
+impl Default for Shared {
+    fn default() -> Self {
+        let (state, requests, uses, parked) = Default::default();
+        Self {
+            id: crate::random_id(),
+            journal: None,
+            state,
+            request_ttl: Self::REQUEST_TTL,
+            requests,
+            uses,
+            parked,
+        }
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.settle(None);
+    }
+}
+
+impl Context {
+    /// A context outside any run, for this owner.
+    pub fn new(owner: Owner) -> Self {
+        Self { scope: Scope { owner, ..Scope::default() }, ..Self::default() }
+    }
+
+    /// The tenant, user, agent and conversation.
+    pub fn scope(&self) -> &Scope {
+        &self.scope
+    }
+
+    /// The tenant and the user.
+    pub fn owner(&self) -> &Owner {
+        &self.scope.owner
+    }
+
+    /// What was said before this turn.
+    pub fn history(&self) -> &Transcript {
+        &self.history
+    }
+
+    /// What this run changes about its agents.
+    pub fn overrides(&self) -> &Overrides {
+        &self.overrides
+    }
+
+    /// The caller's own [value](crate::Run::value) of this type. Values are never stored.
+    pub fn value<T: Send + Sync + 'static>(&self) -> Option<&T> {
+        self.values.get()
+    }
+
+    /// Cancelled when the run is. Futures are dropped anyway, so only spawned work needs it.
+    pub fn cancellation(&self) -> &CancellationToken {
+        &self.cancellation
+    }
+
+    /// Fails if a budget of the run is spent.
+    pub fn check_budget(&self) -> Result<()> {
+        if self.budgets.iter().any(Budget::is_spent) {
+            Err(ErrorKind::BudgetSpent.into())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Adds a model call to the run's usage and budgets. Agents do this for their own calls.
+    pub fn charge(&self, model: &str, usage: Usage) {
+        self.budgets.iter().for_each(|budget| budget.charge(model, usage));
+        self.emit(EventKind::Usage { model: model.into(), usage });
+    }
+
+    /// Adds an event to the run's stream, under the name of the running agent.
+    pub fn emit(&self, kind: EventKind) {
+        if let Some(listener) = &self.listener {
+            listener(Event { agent: self.scope.agent.clone(), path: self.path.clone(), kind });
+        }
+    }
+
+    /// Sets the history that members see.
+    pub fn with_history(mut self, history: impl Into<Transcript>) -> Self {
+        self.history = history.into();
+        self
+    }
+
+    /// Changes the overrides that members get.
+    pub fn with_overrides(mut self, change: impl FnOnce(&mut Overrides)) -> Self {
+        change(&mut self.overrides);
+        self
+    }
+
+    /// Adds a value, in place of any other of its type.
+    pub fn with_value<T: Clone + Send + Sync + 'static>(mut self, value: T) -> Self {
+        self.values.insert(value);
+        self
+    }
+
+    /// Adds a budget, beside those that the run has.
+    pub fn with_budget(mut self, budget: Budget) -> Self {
+        if !self.budgets.iter().any(|known| known.is(&budget)) {
+            self.budgets.push(budget);
+        }
+        self
+    }
+
+    /// Sets the token that [`cancellation`](Self::cancellation) returns.
+    pub fn with_cancellation(mut self, token: CancellationToken) -> Self {
+        self.cancellation = token;
+        self
+    }
+
+    /// Shows each event to `filter` first, and passes on those for which it returns true.
+    pub fn with_events(mut self, filter: impl Fn(&Event) -> bool + Send + Sync + 'static) -> Self {
+        let outer = self.listener.take();
+        self.listener = Some(Arc::new(move |event| {
+            if let (true, Some(outer)) = (filter(&event), &outer) {
+                outer(event);
+            }
+        }));
+        self
+    }
+
+    /// Keeps what members write out of the stream, as for a router. Other events still pass.
+    pub fn muted(self) -> Self {
+        use EventKind::{Discarded, MessageEnd, Reasoning, Text};
+        self.with_events(|event| {
+            !matches!(
+                event.kind,
+                Text { .. } | Reasoning { .. } | MessageEnd { .. } | Discarded { .. }
+            )
+        })
+    }
+
+    /// The name under which this run's sessions idle in `pool`.
+    pub(crate) fn thread_in(&self, pool: &Arc<Pool>) -> Thread {
+        let id = self.scope.conversation.as_ref().unwrap_or(&self.shared.id).clone();
+        let thread = Thread { owner: self.scope.owner.clone(), id };
+        let mut parked = self.shared.parked.lock();
+        if !parked.iter().any(|(known, _)| Arc::ptr_eq(known, pool)) {
+            parked.push((pool.clone(), thread.clone()));
+        }
+        thread
+    }
+}

@@ -1,0 +1,207 @@
+//! Steps: the parts of a run that are checkpointed, and can pause.
+//!
+//! A run is resumed by running it again from the top. Each step has a path, and one that had
+//! finished finds its result in the journal under that path.
+
+use std::fmt::Display;
+use std::future::Future;
+use std::panic::AssertUnwindSafe;
+
+use futures::FutureExt;
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tracing::Instrument;
+use tracing::field::Empty;
+
+use super::{Context, Overrides};
+use crate::digest::Digest;
+use crate::{
+    AgentPattern, Answer, Budget, Error, ErrorKind, EventKind, Input, Message, Need, Output, Reply,
+    Request, Result, Transcript,
+};
+
+/// How deep patterns, and agents that are tools of agents, may nest.
+const MAX_DEPTH: usize = 16;
+
+impl Context {
+    /// The context for a named part of this run. Parts that run side by side need different names.
+    pub fn step(&self, name: impl Display) -> Self {
+        Self { path: format!("{}/{name}", self.path), ..self.clone() }
+    }
+
+    /// Like [`step`](Self::step), for work outside the conversation. It has no history, and none
+    /// of the run's added instructions, tools or response schema. Its replies carry no messages.
+    pub fn aside(&self, name: impl Display) -> Self {
+        let Overrides { model, provider, reasoning_effort, .. } = self.overrides.clone();
+        let overrides = Overrides { model, provider, reasoning_effort, ..Overrides::default() };
+        Self { overrides, history: Transcript::default(), is_aside: true, ..self.step(name) }
+    }
+
+    /// The names of the steps that lead here, each after a `/`.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// A key for this step or tool call that no other has, and that stays the same after a pause or
+    /// a crash. Give it to a service that must not act twice.
+    pub fn key(&self) -> String {
+        Digest::of(&(&self.shared.id, &self.path)).0
+    }
+
+    /// Runs a member. In a conversation, its reply is checkpointed.
+    pub async fn run<P: AgentPattern + ?Sized>(
+        &self,
+        pattern: &P,
+        input: impl Into<Input>,
+    ) -> Result<Reply> {
+        let (tally, input, name) = (Budget::unlimited(), input.into(), pattern.name());
+        let mut cx = self.claim().with_budget(tally.clone());
+        if let Some(reply) = cx.saved("reply")? {
+            return Ok(reply);
+        }
+        if self.depth >= MAX_DEPTH {
+            return Err(
+                ErrorKind::LimitReached { what: "nested agents".into(), limit: MAX_DEPTH }.into()
+            );
+        }
+        (cx.scope.agent, cx.depth) = (name.into(), self.depth + 1);
+        let is_member = self.depth > 0;
+        if is_member {
+            cx.emit(EventKind::Started);
+        }
+        let span = cx.span();
+        let asked = (!self.is_aside).then(|| input.clone().into_message()).flatten();
+        let responding = AssertUnwindSafe(pattern.respond(input, &cx)).catch_unwind();
+        let result = responding
+            .instrument(span.clone())
+            .await
+            .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)));
+
+        let usage = tally.usage();
+        span.record("gen_ai.usage.input_tokens", usage.input_tokens);
+        span.record("gen_ai.usage.output_tokens", usage.output_tokens);
+        if is_member {
+            cx.emit(EventKind::Finished { error: result.as_ref().err().map(Error::to_string) });
+        }
+        let mut reply = result
+            .inspect_err(|error| error.record(&span))
+            .map_err(|error| error.of_run(name, usage))?;
+        reply.usage = usage;
+        if reply.agent.is_empty() {
+            reply.agent = name.into();
+        }
+        if self.is_aside {
+            reply.messages.clear();
+        } else if reply.messages.is_empty() {
+            reply.messages.extend(
+                asked.into_iter().chain([Message::assistant(&reply.text).by(&reply.agent)]),
+            );
+        }
+        if is_member {
+            cx.save("reply", &reply)?;
+            cx.checkpoint().await?;
+        }
+        Ok(reply)
+    }
+
+    /// Like [`run`](Self::run), with a `T` for an answer.
+    pub async fn extract<T, P>(&self, pattern: &P, input: impl Into<Input>) -> Result<T>
+    where
+        T: JsonSchema + DeserializeOwned,
+        P: AgentPattern + ?Sized,
+    {
+        let output = Output::of::<T>()?;
+        let cx = self.clone().with_overrides(|overrides| overrides.output = Some(output.clone()));
+        output.read(&cx.run(pattern, input).await?)
+    }
+
+    /// Does `work`, unless it was done before a pause or a crash. In a conversation, its result
+    /// is checkpointed.
+    pub async fn once<T, F>(&self, work: impl FnOnce(Context) -> F) -> Result<T>
+    where
+        T: Serialize + DeserializeOwned,
+        F: Future<Output = Result<T>>,
+    {
+        let cx = self.claim();
+        if let Some(result) = cx.saved("result")? {
+            return Ok(result);
+        }
+        let result = work(cx.clone()).await?;
+        cx.save("result", &result)?;
+        cx.checkpoint().await?;
+        Ok(result)
+    }
+
+    /// Asks for something from outside. With no answer at hand and no `on_request` callback, the
+    /// error is a pause: pass it on, and this call returns the answer when the run is resumed.
+    ///
+    /// An approval comes back as [`Answer::Edit`], with the arguments that were approved.
+    pub async fn request(&self, need: Need) -> Result<Answer> {
+        let (id, created) = (self.claim().key(), Timestamp::now());
+        let journal = self.shared.journal.as_ref();
+        if let Some(answer) = journal.map(|journal| journal.answer(&id)).transpose()?.flatten() {
+            return Ok(answer);
+        }
+        let expires = created.checked_add(self.shared.request_ttl).unwrap_or(Timestamp::MAX);
+        let request = Request { id, scope: self.scope.clone(), need, created, expires };
+        if let Some(on_request) = &self.on_request {
+            let answer = request.need.accept(on_request(request.clone()).await)?;
+            journal.map(|journal| journal.set_answer(&request.id, &answer)).transpose()?;
+            return Ok(answer);
+        }
+        let request = journal.and_then(|journal| journal.pending(&request.id)).unwrap_or(request);
+        self.shared.requests.lock().push(request.clone());
+        Err(ErrorKind::Paused { requests: vec![request] }.into())
+    }
+
+    /// This context with a path that nothing else in the run has: a repeated one gets a number.
+    fn claim(&self) -> Self {
+        let mut cx = self.clone();
+        let mut uses = self.shared.uses.lock();
+        let count = uses.entry(self.path.clone()).and_modify(|count| *count += 1).or_insert(1);
+        if *count > 1 {
+            cx.path = format!("{}#{count}", self.path);
+            uses.insert(cx.path.clone(), 1);
+        }
+        cx
+    }
+
+    pub(crate) fn saved<T: DeserializeOwned>(&self, what: &str) -> Result<Option<T>> {
+        self.shared.journal.as_ref().map_or(Ok(None), |journal| journal.get(&self.entry(what)))
+    }
+
+    /// Notes a value for the next checkpoint.
+    pub(crate) fn save(&self, what: &str, value: &impl Serialize) -> Result<()> {
+        self.shared.journal.as_ref().map_or(Ok(()), |journal| journal.set(self.entry(what), value))
+    }
+
+    pub(crate) fn entry(&self, what: &str) -> String {
+        format!("{what}:{}", self.path)
+    }
+
+    /// Stores all that was noted, and the state.
+    pub(crate) async fn checkpoint(&self) -> Result<()> {
+        let Some(journal) = &self.shared.journal else { return Ok(()) };
+        journal.set_state(&self.shared.state.lock().changes)?;
+        journal.flush().await
+    }
+
+    fn span(&self) -> tracing::Span {
+        tracing::info_span!(
+            "invoke_agent",
+            otel.name = format!("invoke_agent {}", self.scope.agent),
+            otel.status_code = Empty,
+            gen_ai.operation.name = "invoke_agent",
+            gen_ai.agent.name = self.scope.agent,
+            gen_ai.conversation.id = self.scope.conversation,
+            gen_ai.provider.name = Empty,
+            gen_ai.usage.input_tokens = Empty,
+            gen_ai.usage.output_tokens = Empty,
+            gen_ai.input.messages = Empty,
+            gen_ai.output.messages = Empty,
+            "error.type" = Empty,
+        )
+    }
+}

@@ -1,0 +1,229 @@
+//! The one value that an application starts.
+
+mod builder;
+mod status;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+pub use builder::CopilotBuilder;
+use parking_lot::Mutex;
+pub use status::{Credential, ModelInfo, Status};
+
+use crate::conversation::{CONVERSATION, Ledger, REQUEST};
+use crate::session::Pool;
+use crate::store::{Key, Owners, Store};
+use crate::tasks::{Tasks, Ticket};
+use crate::{
+    Agent, AgentPattern, Context, Conversation, Error, ErrorKind, Instructions, Limiter,
+    MemoryProvider, Owner, Provider, Request, Result, Scope, SessionCounts, sdk,
+};
+
+/// The runtime, its sessions and the store. Start one per application, and clone it freely.
+///
+/// A runtime that crashes is started again by the next turn. It ends with the last clone and the
+/// last agent, or with the process, even one that is killed.
+#[derive(Clone)]
+pub struct Copilot(Arc<Host>);
+
+struct Host {
+    settings: CopilotBuilder,
+    pool: Arc<Pool>,
+    runs: Tasks,
+    is_closed: AtomicBool,
+    memories: Mutex<Vec<Weak<dyn MemoryProvider>>>,
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        self.pool.stop();
+    }
+}
+
+impl std::fmt::Debug for Copilot {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Copilot")
+            .field("provider", &self.0.settings.provider)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Copilot {
+    /// Starts the runtime, after installing it if need be. The model is the one that the
+    /// `COPILOT_PROVIDER_*` variables name, or else that of the user's GitHub login.
+    pub async fn start() -> Result<Self> {
+        Self::builder().start().await
+    }
+
+    /// For other settings.
+    pub fn builder() -> CopilotBuilder {
+        CopilotBuilder::default()
+    }
+
+    /// An agent whose system prompt is `instructions`, and nothing else.
+    pub fn agent(&self, instructions: impl Into<Instructions>) -> Agent {
+        Agent::new(self.clone(), instructions.into())
+    }
+
+    /// A conversation in this store, for a pattern that has no [`Copilot`] of its own.
+    pub fn conversation(&self, pattern: impl AgentPattern, id: impl Into<String>) -> Conversation {
+        Conversation::new(Arc::new(pattern), Some(self.clone()), id.into())
+    }
+
+    /// Up to `limit` ids of an owner's conversations, in order, after the id `after`.
+    pub async fn conversations(
+        &self,
+        owner: &Owner,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<String>> {
+        owner.validate()?;
+        let after = after.map(|id| Key::new(owner, CONVERSATION, id));
+        let records = self
+            .store()?
+            .list(&Owners::Exactly(owner.clone()), CONVERSATION, after.as_ref(), limit)
+            .await?;
+        Ok(records.into_iter().map(|record| record.key.id).collect())
+    }
+
+    /// Up to `limit` requests that paused conversations wait for, after the request `after`. A
+    /// tenant's include those of its users, and the default owner's those of users with no tenant.
+    pub async fn pending(
+        &self,
+        owner: &Owner,
+        after: Option<&Request>,
+        limit: usize,
+    ) -> Result<Vec<Request>> {
+        owner.validate()?;
+        let after = after.map(|request| Key::new(&request.scope.owner, REQUEST, &request.id));
+        let records = self
+            .store()?
+            .list(&Owners::Under(owner.clone()), REQUEST, after.as_ref(), limit)
+            .await?;
+        records.iter().map(|record| Ok(serde_json::from_str(&record.value)?)).collect()
+    }
+
+    /// Removes all that is kept of a user, or of a tenant and its users: running turns, records,
+    /// sessions, runtime files, and what the memory providers of this `Copilot`'s agents hold.
+    pub async fn forget(&self, owner: &Owner) -> Result<()> {
+        owner.validate_named()?;
+        self.0.runs.cancel(|of| owner.covers(of)).await;
+        self.0.pool.forget(owner, None).await;
+        let memories = Vec::from_iter(self.0.memories.lock().iter().filter_map(Weak::upgrade));
+        // One that fails does not keep the others from forgetting.
+        let mut outcome = Ok(());
+        for memory in memories {
+            let forgotten = memory.forget(owner).await;
+            outcome = outcome.and(
+                forgotten.map_err(|error| error.of_component("memory provider", memory.name())),
+            );
+        }
+        match &self.0.settings.store {
+            Some(store) => store.forget(owner).await.and(outcome),
+            None => outcome,
+        }
+    }
+
+    /// Refuses new turns, lets running ones end until `deadline` has passed, cancels the rest,
+    /// and stops the runtime. Returns whether all ended by themselves.
+    pub async fn shutdown(&self, deadline: Duration) -> bool {
+        self.0.is_closed.store(true, Ordering::SeqCst);
+        let has_drained = tokio::time::timeout(deadline, self.0.runs.wait()).await.is_ok();
+        // A cancelled turn only stores what it has done, but a store can hang.
+        _ = tokio::time::timeout(Duration::from_secs(2), self.0.runs.cancel(|_| true)).await;
+        let pool = self.0.pool.clone();
+        _ = tokio::task::spawn_blocking(move || pool.stop()).await;
+        has_drained
+    }
+
+    /// The store, for records of your own kinds. [`forget`](Self::forget) removes them too.
+    pub fn store(&self) -> Result<Arc<dyn Store>> {
+        self.0.settings.store.clone().ok_or_else(|| {
+            Error::invalid(if cfg!(feature = "sqlite") {
+                "there is no store, as this user has no data folder: set COPILOT_KIT_DATA_DIR"
+            } else {
+                "there is no store: turn on the `sqlite` feature, or set one with `CopilotBuilder::store`"
+            })
+        })
+    }
+
+    /// How many sessions the runtime holds.
+    pub fn sessions(&self) -> SessionCounts {
+        self.0.pool.counts()
+    }
+
+    /// The SDK's client, for what the kit does not wrap. It does not outlast a restart of the runtime.
+    pub async fn client(&self) -> Result<sdk::Client> {
+        Ok(self.0.pool.runtime().await?.link.client.clone())
+    }
+
+    pub(crate) fn pool(&self) -> &Arc<Pool> {
+        &self.0.pool
+    }
+
+    /// Registers a run, unless shutdown has begun.
+    pub(crate) fn admit(&self, cx: &Context) -> Result<Ticket> {
+        let ticket = self.0.runs.enter(cx.owner().clone(), cx.cancellation().clone());
+        if self.0.is_closed.load(Ordering::SeqCst) {
+            Err(ErrorKind::ShuttingDown.into())
+        } else {
+            Ok(ticket)
+        }
+    }
+
+    pub(crate) fn ledger(&self, scope: &Scope) -> Result<Ledger> {
+        scope.validate()?;
+        let key =
+            Key::new(&scope.owner, CONVERSATION, scope.conversation.clone().unwrap_or_default());
+        Ok(Ledger { store: self.store()?, key, lease_ttl: self.0.settings.lease_ttl })
+    }
+
+    /// The provider for a turn of an agent that has `own`. `None` is the user's GitHub login.
+    pub(crate) async fn provider(
+        &self,
+        own: Option<&Provider>,
+        cx: &Context,
+    ) -> Result<Option<Provider>> {
+        let provider = match (&cx.overrides.provider, &self.0.settings.provider_for) {
+            (Some(provider), _) => Some(provider.clone()),
+            (None, Some(resolve)) => Some(resolve(cx.clone()).await?),
+            (None, None) => own.or(self.0.settings.provider.as_ref()).cloned(),
+        };
+        provider.iter().try_for_each(Provider::validate)?;
+        Ok(provider)
+    }
+
+    pub(crate) fn model_of(&self, provider: Option<&Provider>) -> Option<String> {
+        provider.and_then(|provider| provider.0.model.clone()).or(self.0.settings.model.clone())
+    }
+
+    pub(crate) fn limiter(&self) -> Option<&Limiter> {
+        self.0.settings.limiter.as_ref()
+    }
+
+    pub(crate) fn request_ttl(&self) -> Duration {
+        self.0.settings.request_ttl
+    }
+
+    pub(crate) fn traces_content(&self) -> bool {
+        self.0.settings.trace_content == Some(true)
+    }
+
+    /// Has [`forget`](Self::forget) reach a provider, for as long as an agent holds it.
+    pub(crate) fn watch(&self, memory: &Arc<dyn MemoryProvider>) {
+        let mut memories = self.0.memories.lock();
+        memories.retain(|memory| memory.strong_count() > 0);
+        memories.push(Arc::downgrade(memory));
+    }
+
+    /// Types a failure that the runtime reported only as text.
+    pub(crate) fn explain(&self, error: Error, provider: Option<&Provider>) -> Error {
+        let ErrorKind::Runtime { reason } = error.kind() else { return error };
+        crate::session::classify(
+            &serde_json::json!({ "message": reason }),
+            provider,
+            &self.0.pool.environment,
+        )
+    }
+}

@@ -1,0 +1,276 @@
+//! What can go wrong, and what to do about it.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::{Request, Usage};
+
+/// The result of everything in the kit that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Any error of another library, or a message.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// A failure, with its [kind](Self::kind), what it [cost](Self::usage) and
+/// [what to do next](Self::advice).
+///
+/// `Debug` prints the message, so that `main` can return it. `{:#?}` prints the fields.
+pub struct Error(Box<Details>);
+
+#[derive(Debug)]
+struct Details {
+    kind: ErrorKind,
+    usage: Usage,
+    agent: Option<String>,
+}
+
+/// The cause of an [`Error`].
+#[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message explains it and its fields")]
+pub enum ErrorKind {
+    #[error(
+        "no Copilot runtime: {reason}. To fix it, do one of these: install npm, so that the \
+         runtime can install itself; call `install_runtime()` ahead of time; set COPILOT_CLI_PATH \
+         to a `copilot-runtime` or `copilot` program; put `copilot` on PATH"
+    )]
+    RuntimeNotFound { reason: String },
+    #[error("the Copilot runtime is gone; the next turn starts a new one")]
+    RuntimeGone,
+    #[error("the Copilot runtime failed: {reason}")]
+    Runtime { reason: String },
+
+    #[error(
+        "no model is configured: run `copilot login` or `gh auth login`, set \
+         COPILOT_GITHUB_TOKEN, or set COPILOT_PROVIDER_BASE_URL and COPILOT_MODEL"
+    )]
+    NoCredential,
+    #[error("the credential was refused; log in again or replace the token or key: {reason}")]
+    CredentialRefused { reason: String },
+    #[error("the model is unknown; check COPILOT_MODEL against `Copilot::models`: {reason}")]
+    UnknownModel { reason: String },
+    #[error("the model's rate limit was hit; wait, or share a `Limiter`: {reason}")]
+    RateLimited { reason: String },
+    #[error("the model's quota is spent; raise it, or wait until it renews: {reason}")]
+    QuotaSpent { reason: String },
+    #[error("the provider's content filter blocked the request or the reply")]
+    ContentFiltered,
+    #[error("the reply was cut off at the model's output limit; ask for less, or raise the limit")]
+    CutOff { text: String },
+    #[error("the request is too large for the model; send less: {reason}")]
+    ContextFull { reason: String },
+    #[error("the model failed: {reason}")]
+    Model { status: Option<u16>, reason: String },
+    #[error("the model's reply is not what was asked for: {reason}")]
+    BadOutput { reason: String, reply: String },
+
+    #[error("the model was silent for {0:?}; try again, or raise `Limits::silence`")]
+    Silent(Duration),
+    #[error("the time limit of {0:?} ran out")]
+    TimedOut(Duration),
+    #[error("the limit of {limit} {what} was reached")]
+    LimitReached { what: String, limit: usize },
+    #[error("{what} is too large: {size} {unit}, and the limit is {limit}")]
+    TooLarge { what: String, size: usize, limit: usize, unit: &'static str },
+    #[error("the budget is spent")]
+    BudgetSpent,
+    #[error("the run was cancelled")]
+    Cancelled,
+    #[error("the run was stopped, because its events were not being read")]
+    SlowReader,
+    #[error("shutting down: no new turn is taken")]
+    ShuttingDown,
+
+    #[error(
+        "the run waits for {} answer(s): give them with `Conversation::answer` or `on_request`, \
+         or call `Conversation::abandon`", requests.len()
+    )]
+    Paused { requests: Vec<Request> },
+    #[error("request {id} is not pending: it was answered, it expired, or it never existed")]
+    NotPending { id: String },
+    #[error("the lease was lost to another process or a deletion, so nothing more was stored")]
+    LeaseLost,
+
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0} was not found")]
+    NotFound(String),
+    #[error("{0} exists already")]
+    AlreadyExists(String),
+    #[error("{service} is unavailable: {source}")]
+    Unavailable { service: String, source: BoxError },
+    #[error("{name} failed: {source}")]
+    Component { name: String, source: Error },
+    #[error(transparent)]
+    Other(BoxError),
+}
+
+/// What a caller with many inputs should do after an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Advice {
+    /// This input is the cause. Others may work.
+    Skip,
+    /// The cause is likely to pass. Try the same input again after this long.
+    Retry(Duration),
+    /// No input will work until someone acts.
+    Stop,
+}
+
+impl Error {
+    /// Bad input or configuration.
+    pub fn invalid(message: impl Into<String>) -> Self {
+        ErrorKind::Invalid(message.into()).into()
+    }
+
+    /// Input past a stated limit.
+    pub fn too_large(
+        what: impl Into<String>,
+        size: usize,
+        limit: usize,
+        unit: &'static str,
+    ) -> Self {
+        ErrorKind::TooLarge { what: what.into(), size, limit, unit }.into()
+    }
+
+    /// A service that is down, and worth another try.
+    pub fn unavailable(service: impl Into<String>, source: impl Into<BoxError>) -> Self {
+        ErrorKind::Unavailable { service: service.into(), source: source.into() }.into()
+    }
+
+    /// Any other error, or a message. One of the kit's own errors stays what it is.
+    pub fn other(source: impl Into<BoxError>) -> Self {
+        source.into().downcast().map_or_else(|other| ErrorKind::Other(other).into(), |own| *own)
+    }
+
+    /// The cause.
+    pub fn kind(&self) -> &ErrorKind {
+        &self.0.kind
+    }
+
+    /// The kind's name in snake case, such as `rate_limited`, for logs and wire formats.
+    pub fn code(&self) -> &'static str {
+        self.kind().into()
+    }
+
+    /// What the run had used when it failed.
+    pub fn usage(&self) -> Usage {
+        self.0.usage
+    }
+
+    /// The innermost agent or pattern that failed.
+    pub fn agent(&self) -> Option<&str> {
+        self.0.agent.as_deref()
+    }
+
+    /// Whether this is no failure, but a run that waits for answers. Patterns, tools and
+    /// middleware must pass it on.
+    pub fn is_paused(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Paused { .. })
+    }
+
+    /// The first error of type `E` among the causes.
+    pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        match self.kind() {
+            ErrorKind::Other(source) | ErrorKind::Unavailable { source, .. } => {
+                source.downcast_ref()
+            }
+            ErrorKind::Component { source, .. } => source.downcast_ref(),
+            _ => None,
+        }
+    }
+
+    /// Whether to skip this input, retry it after a time, or stop.
+    pub fn advice(&self) -> Advice {
+        use ErrorKind::*;
+        let retry = |seconds| Advice::Retry(Duration::from_secs(seconds));
+        match self.kind() {
+            Component { source, .. } => source.advice(),
+            RuntimeGone | LeaseLost => retry(0),
+            Runtime { .. } | Unavailable { .. } | Silent(_) => retry(5),
+            Model { status: None | Some(408 | 500..), .. } => retry(15),
+            // The runtime has already waited out a short `Retry-After`, and reports no long one.
+            RateLimited { .. } => retry(60),
+            RuntimeNotFound { .. } | NoCredential | CredentialRefused { .. } => Advice::Stop,
+            UnknownModel { .. } | QuotaSpent { .. } | BudgetSpent => Advice::Stop,
+            Cancelled | ShuttingDown => Advice::Stop,
+            _ => Advice::Skip,
+        }
+    }
+
+    /// Names the retriever, provider or source that failed. A pause is not a failure.
+    pub(crate) fn of_component(self, role: &str, name: &str) -> Self {
+        if self.is_paused() {
+            return self;
+        }
+        ErrorKind::Component { name: format!("the {role} `{name}`"), source: self }.into()
+    }
+
+    pub(crate) fn of_run(mut self, agent: &str, usage: Usage) -> Self {
+        self.0.agent.get_or_insert_with(|| agent.to_owned());
+        self.with_usage(usage)
+    }
+
+    pub(crate) fn with_usage(mut self, usage: Usage) -> Self {
+        self.0.usage = usage;
+        self
+    }
+
+    /// Marks a span as failed. The message is left out, since it can quote content.
+    pub(crate) fn record(&self, span: &tracing::Span) {
+        if !self.is_paused() {
+            span.record("error.type", self.code()).record("otel.status_code", "ERROR");
+        }
+    }
+
+    pub(crate) fn from_panic(payload: &(dyn std::any::Any + Send)) -> Self {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        Self::other(format!("it panicked: {text}"))
+    }
+}
+
+impl From<ErrorKind> for Error {
+    fn from(kind: ErrorKind) -> Self {
+        Self(Box::new(Details { kind, usage: Usage::default(), agent: None }))
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::other(error)
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::other(error)
+    }
+}
+
+impl From<crate::sdk::Error> for Error {
+    fn from(error: crate::sdk::Error) -> Self {
+        if error.is_transport_failure() {
+            return ErrorKind::RuntimeGone.into();
+        }
+        ErrorKind::Runtime { reason: error.to_string() }.into()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.kind.fmt(f)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if f.alternate() { fmt::Debug::fmt(&self.0, f) } else { fmt::Display::fmt(self, f) }
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.kind.source()
+    }
+}

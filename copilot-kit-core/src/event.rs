@@ -1,0 +1,130 @@
+//! What a run reports as it goes, and what it ends in.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Citation, Message, Request, ToolCall, Usage};
+
+/// One thing that happened in a run. In JSON, the kind's fields stand beside `agent`, with its
+/// name under `type`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Event {
+    /// The agent or pattern that it comes from.
+    pub agent: String,
+    /// The [step](crate::Context::step) that it comes from. Empty for the outermost agent.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub path: String,
+    /// What happened.
+    #[serde(flatten)]
+    pub kind: EventKind,
+}
+
+impl Event {
+    /// The piece of text, if this is [`EventKind::Text`].
+    pub fn text(&self) -> Option<&str> {
+        match &self.kind {
+            EventKind::Text { delta, .. } => Some(delta),
+            _ => None,
+        }
+    }
+}
+
+/// What an [`Event`] reports.
+///
+/// A stream ends with `Done`, with `Paused` or with an error. Each `message` id that has text or
+/// reasoning ends with `MessageEnd` or `Discarded`, unless the run fails first.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant explains its fields")]
+pub enum EventKind {
+    /// The next piece of a message's text.
+    Text { message: String, delta: String },
+    /// The next piece of the reasoning before a message.
+    Reasoning { message: String, delta: String },
+    /// The message is whole.
+    MessageEnd { message: String },
+    /// Forget the message: its stream broke, or it failed its check. Another takes its place.
+    Discarded { message: String },
+    /// The model calls a tool, named here as its owner named it.
+    ToolCall { call: ToolCall },
+    /// A running tool reports how far it is.
+    Progress { done: f64, total: Option<f64>, note: Option<String> },
+    /// What the model gets back for a call.
+    ToolResult { call_id: String, text: String, failed: bool },
+    /// The passages that were found for the model.
+    Passages { passages: Vec<Citation> },
+    /// The passages that the answer cites.
+    Citations { citations: Vec<Citation> },
+    /// A member of a pattern begins.
+    Started,
+    /// That member is over. `error` says why, if it failed or paused.
+    Finished { error: Option<String> },
+    /// The conversation passes to another agent.
+    Handoff { to: String, reason: Option<String> },
+    /// A key of the conversation's state changed. `null` removes it.
+    State { key: String, value: Value },
+    /// What one model call used.
+    Usage { model: String, usage: Usage },
+    /// The earlier history was replaced, for the model, by this summary.
+    Compacted { summary: String },
+    /// An event of the application's own.
+    Custom { name: String, value: Value },
+    /// The last event of a run that waits for answers.
+    Paused { requests: Vec<Request>, usage: Usage },
+    /// The last event of a run that finished. Its turn is stored.
+    Done { reply: Box<Reply> },
+}
+
+/// How a run ended. It displays as its text.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Reply {
+    /// The answer. With a response schema it is bare JSON.
+    pub text: String,
+    /// The agent that gave it.
+    pub agent: String,
+    /// The passages that it cites, in order of first mention.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub citations: Vec<Citation>,
+    /// What the run used since it started or was resumed, members and tools included.
+    pub usage: Usage,
+    /// What a paused conversation waits for. Empty once the turn is finished.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pending: Vec<Request>,
+    /// The call of a [terminal](crate::Tool::terminal) tool that ended the turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended_by: Option<ToolCall>,
+    /// What the turn adds to the transcript, the user's message first. A pattern may leave it
+    /// empty, and gets the input and the answer.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub messages: Vec<Message>,
+    /// What a pattern has to tell besides, such as its plan or the route it took.
+    #[serde(skip_serializing_if = "Value::is_null")]
+    pub details: Value,
+    /// The id of the stored turn, at which its conversation can [fork](crate::Conversation::fork).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn: Option<String>,
+}
+
+impl Reply {
+    /// A reply of text.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    /// Whether the turn waits for [answers](crate::Conversation::answer).
+    pub fn is_paused(&self) -> bool {
+        !self.pending.is_empty()
+    }
+}
+
+impl fmt::Display for Reply {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}

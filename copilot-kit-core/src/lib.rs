@@ -1,0 +1,132 @@
+//! Agents, tools and durable conversations on the GitHub Copilot runtime.
+//!
+//! ```no_run
+//! use copilot_kit_core::prelude::*;
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<()> {
+//!     let agent = Copilot::start().await?.agent("Answer in one sentence.");
+//!     println!("{}", agent.run("Why does a form input need a name?").await?);
+//!     Ok(())
+//! }
+//! ```
+//!
+//! A [`Copilot`] owns the runtime and the [store]. It makes an [`Agent`], which answers once in a
+//! [`Run`] or turn by turn in a [`Conversation`]. Four traits extend it: [`Retriever`],
+//! [`MemoryProvider`], [`ToolSource`] and [`AgentPattern`]. Each is handed the turn's [`Context`].
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `sqlite` (default) | The embedded store. Without it, conversations need a store of your own. |
+//! | `folder` | `Folder`, read-only tools over one folder |
+//! | `guard` | `Guard`, the tower layer that every server needs |
+//! | `testing` | `testing`: a scripted model, and the test suite for stores |
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+mod agent;
+mod budget;
+mod context;
+mod conversation;
+mod copilot;
+mod digest;
+mod error;
+mod event;
+#[cfg(feature = "guard")]
+mod guard;
+mod limiter;
+mod memory;
+mod message;
+mod optional;
+mod output;
+mod paths;
+mod pattern;
+mod pause;
+mod provider;
+mod retriever;
+mod run;
+mod runtime;
+mod scope;
+mod session;
+pub mod store;
+mod tasks;
+mod template;
+#[cfg(feature = "testing")]
+pub mod testing;
+mod tool;
+
+pub use agent::{Agent, Instructions, Limits, Next};
+pub use async_trait::async_trait;
+pub use budget::{Budget, Price, Usage};
+pub use context::{Context, Overrides};
+pub use conversation::{Conversation, Transcript, Turn};
+pub use copilot::{Copilot, CopilotBuilder, Credential, ModelInfo, Status};
+pub use error::{Advice, BoxError, Error, ErrorKind, Result};
+pub use event::{Event, EventKind, Reply};
+/// The Copilot SDK, for [`Agent::configure`], [`Agent::with_session`] and [`Copilot::client`].
+pub use github_copilot_sdk as sdk;
+#[cfg(feature = "guard")]
+pub use guard::{Guard, Guarded};
+pub use limiter::Limiter;
+pub use memory::MemoryProvider;
+pub use message::{Attachment, Input, Message, Role, ToolCall};
+pub use optional::Optional;
+pub use output::Output;
+pub use paths::{cache_dir, data_dir};
+pub use pattern::AgentPattern;
+pub use pause::{Answer, Need, Request};
+pub use provider::Provider;
+pub use retriever::{Citation, Passage, Position, Retriever};
+pub use run::{Batch, Events, Extract, Outcome, Progress, Run};
+pub use runtime::install_runtime;
+pub use scope::{Owner, Scope};
+pub use sdk::LogLevel;
+pub use session::SessionCounts;
+pub use template::Template;
+pub use tokio_util::sync::CancellationToken;
+#[cfg(feature = "folder")]
+pub use tool::Folder;
+pub use tool::{IntoToolOutput, Tool, ToolOutput, ToolSource, tool, tool_with_context};
+
+/// What most programs need.
+pub mod prelude {
+    pub use futures::{StreamExt as _, TryStreamExt as _};
+    pub use schemars::JsonSchema;
+    pub use serde::{Deserialize, Serialize};
+    pub use serde_json::json;
+
+    pub use crate::{
+        Agent, AgentPattern, Answer, Context, Conversation, Copilot, Error, ErrorKind, Event,
+        EventKind, Input, MemoryProvider, Message, Owner, Passage, Provider, Reply, Result,
+        Retriever, Tool, ToolSource, async_trait, tool, tool_with_context,
+    };
+}
+
+/// A type's name without its module path and parameters.
+fn type_name<T: ?Sized>() -> &'static str {
+    let name = std::any::type_name::<T>();
+    let name = name.split('<').next().unwrap_or(name);
+    name.rsplit("::").next().unwrap_or(name)
+}
+
+fn random_id() -> String {
+    uuid::Uuid::new_v4().to_string()
+}
+
+/// An async closure with its types erased.
+type Callback<I, O> =
+    std::sync::Arc<dyn Fn(I) -> futures::future::BoxFuture<'static, O> + Send + Sync>;
+
+/// Implements `Debug` by showing only the named fields: the others hold closures or secrets.
+macro_rules! debug_fields {
+    ($type:ident $(<$($param:ident),+>)? { $($label:ident: $($field:tt).+),* }) => {
+        impl$(<$($param),+>)? std::fmt::Debug for $type$(<$($param),+>)? {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($type))
+                    $(.field(stringify!($label), &self.$($field).+))*
+                    .finish_non_exhaustive()
+            }
+        }
+    };
+}
+use debug_fields;

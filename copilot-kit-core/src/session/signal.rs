@@ -1,0 +1,164 @@
+//! The runtime's events, reduced to what a turn acts on.
+
+use serde_json::Value;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::sdk::subscription::RecvErrorKind;
+use crate::sdk::{EventSubscription, SessionEvent};
+use crate::{Error, ErrorKind, Message, ToolCall, Usage};
+
+/// The fields of a model's message that only its provider understands, and wants back.
+const REASONING_FIELDS: [&str; 9] = [
+    "reasoningOpaque",
+    "reasoningText",
+    "reasoningWireField",
+    "reasoningBlocks",
+    "encryptedContent",
+    "serverTools",
+    "phase",
+    "providerId",
+    "model",
+];
+
+pub(crate) enum Signal {
+    /// The runtime took our message, and put `prefix` before it.
+    Received {
+        event: String,
+        prefix: String,
+    },
+    /// A model call is about to be made with this many tokens.
+    Sending {
+        tokens: u64,
+        limit: u64,
+    },
+    Text {
+        id: String,
+        delta: String,
+    },
+    Reasoning(String),
+    /// The model call failed, and is made again.
+    Retry {
+        is_rate_limit: bool,
+    },
+    Used {
+        model: String,
+        usage: Usage,
+        finish: String,
+    },
+    Message(Box<Message>),
+    /// One of our tools is to be run, and its result delivered under `request`.
+    Call {
+        request: String,
+        call_id: String,
+    },
+    /// A call has its result, be it ours or the runtime's own.
+    Called(Box<Message>),
+    /// A skill's text was added to the context.
+    Skill(String),
+    Permission {
+        call_id: String,
+        answer: oneshot::Sender<bool>,
+    },
+    Truncated,
+    /// The data of a `session.error`.
+    Failed(Value),
+    Idle,
+    /// Something that only shows that the turn is not silent.
+    Alive,
+    Lost(Error),
+}
+
+/// Drains a session's events, so that the SDK's bounded buffer never overflows.
+pub(super) async fn forward(mut events: EventSubscription, signals: mpsc::UnboundedSender<Signal>) {
+    let end = loop {
+        match events.recv().await {
+            Ok(event) => _ = parse(event).map(|signal| signals.send(signal)),
+            Err(end) => break end,
+        }
+    };
+    _ = signals.send(Signal::Lost(match end.kind() {
+        RecvErrorKind::Closed => ErrorKind::RuntimeGone.into(),
+        _ => ErrorKind::Runtime { reason: format!("events were lost: {end}") }.into(),
+    }));
+}
+
+fn parse(SessionEvent { id, event_type, agent_id, mut data, .. }: SessionEvent) -> Option<Signal> {
+    if agent_id.is_some_and(|subagent| !subagent.is_empty()) {
+        return Some(Signal::Alive);
+    }
+    let count = |data: &Value, field: &str| data[field].as_f64().unwrap_or(0.0) as u64;
+    let data = &mut data;
+    Some(match event_type.as_str() {
+        "assistant.message_delta" => {
+            Signal::Text { id: take(data, "messageId"), delta: take(data, "deltaContent") }
+        }
+        "assistant.reasoning_delta" => Signal::Reasoning(take(data, "deltaContent")),
+        "assistant.streaming_delta"
+        | "tool.execution_progress"
+        | "tool.execution_partial_result" => Signal::Alive,
+        "user.message" => {
+            let (content, sent) = (take(data, "content"), take(data, "transformedContent"));
+            Signal::Received { event: id, prefix: sent.strip_suffix(&content).unwrap_or("").into() }
+        }
+        "session.usage_info" => Signal::Sending {
+            tokens: count(data, "currentTokens"),
+            limit: count(data, "tokenLimit"),
+        },
+        "assistant.turn_retry" => Signal::Retry { is_rate_limit: data["reason"] == "rate_limit" },
+        "assistant.usage" => {
+            let usage = Usage {
+                cached_tokens: count(data, "cacheReadTokens"),
+                reasoning_tokens: count(data, "reasoningTokens"),
+                ..Usage::of_call(count(data, "inputTokens"), count(data, "outputTokens"))
+            };
+            let is_filtered = data["contentFilterTriggered"] == true;
+            let finish =
+                if is_filtered { "content_filter".into() } else { take(data, "finishReason") };
+            Signal::Used { model: take(data, "model"), usage, finish }
+        }
+        "assistant.message" => Signal::Message(Box::new(assistant_message(data))),
+        "external_tool.requested" => {
+            Signal::Call { request: take(data, "requestId"), call_id: take(data, "toolCallId") }
+        }
+        "tool.execution_complete" => {
+            let text = data["result"]["content"].as_str().or(data["error"]["message"].as_str());
+            let text = text.unwrap_or("").to_owned();
+            let failed = data["success"] != true;
+            Signal::Called(Box::new(Message {
+                failed,
+                ..Message::tool(take(data, "toolCallId"), text)
+            }))
+        }
+        "skill.invoked" => Signal::Skill(take(data, "content")),
+        "session.truncation" => Signal::Truncated,
+        "session.error" => Signal::Failed(data.take()),
+        "session.idle" => Signal::Idle,
+        _ => return None,
+    })
+}
+
+fn assistant_message(data: &mut Value) -> Message {
+    let mut message = Message::assistant(take(data, "content"));
+    for request in data.get_mut("toolRequests").and_then(Value::as_array_mut).into_iter().flatten()
+    {
+        let arguments = request.get_mut("arguments").map_or(serde_json::json!({}), Value::take);
+        message.calls.push(ToolCall::new(
+            take(request, "toolCallId"),
+            take(request, "name"),
+            arguments,
+        ));
+    }
+    // The last two only say which model may be given the others.
+    if REASONING_FIELDS[..7].iter().any(|field| data.get(field).is_some()) {
+        let field = |name: &&str| Some((name.to_string(), data.get_mut(name)?.take()));
+        message.wire.reasoning = REASONING_FIELDS.iter().filter_map(field).collect();
+    }
+    message
+}
+
+fn take(data: &mut Value, field: &str) -> String {
+    match data.get_mut(field).map(Value::take) {
+        Some(Value::String(text)) => text,
+        _ => String::new(),
+    }
+}

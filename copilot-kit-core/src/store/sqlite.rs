@@ -1,0 +1,236 @@
+//! The embedded store.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use rusqlite::{Connection, ErrorCode, OptionalExtension, Row, TransactionBehavior, params};
+
+use super::{Change, Key, Owners, Record, Store, Version, Write};
+use crate::{BoxError, Error, Owner, Result};
+
+/// The file's `user_version`.
+const FORMAT: i64 = 1;
+const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// An absent tenant or user is the empty string. `expires` is in Unix milliseconds.
+const SCHEMA: &str = "
+    CREATE TABLE IF NOT EXISTS records (
+        kind TEXT NOT NULL, tenant TEXT NOT NULL, user TEXT NOT NULL, id TEXT NOT NULL,
+        version INTEGER NOT NULL, expires INTEGER, value TEXT NOT NULL,
+        PRIMARY KEY (kind, tenant, user, id)) WITHOUT ROWID;
+    CREATE INDEX IF NOT EXISTS records_by_expiry ON records (expires) WHERE expires IS NOT NULL;
+    CREATE TABLE IF NOT EXISTS logs (
+        kind TEXT NOT NULL, tenant TEXT NOT NULL, user TEXT NOT NULL, id TEXT NOT NULL,
+        position INTEGER NOT NULL, entry TEXT NOT NULL,
+        PRIMARY KEY (tenant, user, kind, id, position));";
+
+/// A [`Store`] in one SQLite file, which the processes of one machine can share.
+///
+/// The file, private to the user, is created by the first write. A write that returned survives
+/// `kill -9`. A power cut can take back the last ones, and never corrupts the file.
+#[derive(Clone, Debug)]
+pub struct SqliteStore {
+    path: Arc<PathBuf>,
+    connection: Arc<Mutex<Option<Connection>>>,
+}
+
+impl SqliteStore {
+    /// The store at `path`.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: Arc::new(path.into()), connection: Arc::default() }
+    }
+
+    /// Runs `query` off the executor. Unless it `creates` the file, a missing one is an empty store.
+    async fn with<T: Default + Send + 'static>(
+        &self,
+        creates: bool,
+        query: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let Self { path, connection } = self.clone();
+        let work = move || -> Result<T, BoxError> {
+            match &mut *connection.lock() {
+                Some(connection) => Ok(query(connection)?),
+                None if !creates && !path.try_exists()? => Ok(T::default()),
+                closed => Ok(query(closed.insert(connect(&path)?))?),
+            }
+        };
+        let result = tokio::task::spawn_blocking(work).await.map_err(Error::other)?;
+        result.map_err(|cause| {
+            Error::unavailable(format!("the store at {}", self.path.display()), cause)
+        })
+    }
+}
+
+fn connect(path: &Path) -> Result<Connection, BoxError> {
+    if let Some(dir) = path.parent() {
+        crate::paths::create_private(dir)?;
+    }
+    // Closing a file drops the locks that SQLite holds on it, so never open one that exists.
+    let mut file = std::fs::OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);
+    _ = file.write(true).create_new(true).open(path);
+
+    let mut connection = Connection::open(path)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    // Switching to WAL does not wait for another process that is doing the same.
+    let start = Instant::now();
+    while let Err(error) = connection.pragma_update(None, "journal_mode", "WAL") {
+        if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy)
+            || start.elapsed() > BUSY_TIMEOUT
+        {
+            return Err(error.into());
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;")?;
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    match transaction.pragma_query_value(None, "user_version", |row| row.get(0))? {
+        FORMAT => {}
+        0 => transaction.execute_batch(&format!("{SCHEMA} PRAGMA user_version = {FORMAT};"))?,
+        newer => {
+            return Err(format!("it has format {newer}, and this version reads {FORMAT}").into());
+        }
+    }
+    transaction.commit()?;
+    Ok(connection)
+}
+
+fn now() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
+
+fn columns(key: &Key) -> (&str, &str, &str, &str) {
+    let Owner { tenant, user } = &key.owner;
+    (&key.kind, tenant.as_deref().unwrap_or(""), user.as_deref().unwrap_or(""), &key.id)
+}
+
+fn record(row: &Row) -> rusqlite::Result<Record> {
+    let named = |column| row.get(column).map(|id: String| Some(id).filter(|id| !id.is_empty()));
+    let owner = Owner { tenant: named("tenant")?, user: named("user")? };
+    let key = Key { kind: row.get("kind")?, owner, id: row.get("id")? };
+    Ok(Record { key, value: row.get("value")?, version: Version(row.get("version")?) })
+}
+
+fn get(connection: &Connection, key: &Key) -> rusqlite::Result<Option<Record>> {
+    let (kind, tenant, user, id) = columns(key);
+    let sql = "SELECT * FROM records WHERE (kind, tenant, user, id) = (?, ?, ?, ?)
+               AND (expires IS NULL OR expires > ?)";
+    connection
+        .prepare_cached(sql)?
+        .query_row(params![kind, tenant, user, id, now()], record)
+        .optional()
+}
+
+fn write(connection: &Connection, write: &Write) -> rusqlite::Result<()> {
+    match write {
+        Write::Put { record: Record { key, value, version }, ttl } => {
+            let (kind, tenant, user, id) = columns(key);
+            let expires = ttl.and_then(|ttl| now().checked_add(ttl.as_millis().try_into().ok()?));
+            let mut put =
+                connection.prepare_cached("REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?)")?;
+            put.execute(params![kind, tenant, user, id, version.0, expires, value])?;
+        }
+        Write::Append { key, entry } => {
+            let (kind, tenant, user, id) = columns(key);
+            let sql = "INSERT INTO logs SELECT ?1, ?2, ?3, ?4, coalesce(max(position) + 1, 0), ?5
+                       FROM logs WHERE (kind, tenant, user, id) = (?1, ?2, ?3, ?4)";
+            connection.prepare_cached(sql)?.execute([kind, tenant, user, id, entry])?;
+        }
+        Write::Delete { key } => {
+            for table in ["records", "logs"] {
+                let sql =
+                    format!("DELETE FROM {table} WHERE (kind, tenant, user, id) = (?, ?, ?, ?)");
+                connection.prepare_cached(&sql)?.execute(columns(key))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    async fn get(&self, key: &Key) -> Result<Option<Record>> {
+        let key = key.clone();
+        self.with(false, move |connection| get(connection, &key)).await
+    }
+
+    async fn list(
+        &self,
+        owners: &Owners,
+        kind: &str,
+        after: Option<&Key>,
+        limit: usize,
+    ) -> Result<Vec<Record>> {
+        // The owners' records are one range of the primary key, so read until it ends.
+        let (owners, first) = (owners.clone(), owners.before_first(kind));
+        let start = after.cloned().filter(|after| *after > first).unwrap_or(first);
+        self.with(false, move |connection| {
+            let (kind, tenant, user, id) = columns(&start);
+            let mut select = connection.prepare_cached(
+                "SELECT * FROM records WHERE kind = ? AND (tenant, user, id) > (?, ?, ?)
+                 AND (expires IS NULL OR expires > ?) ORDER BY tenant, user, id",
+            )?;
+            let rows = select.query_map(params![kind, tenant, user, id, now()], record)?;
+            rows.take_while(|row| row.as_ref().map_or(true, |r| owners.contains(&r.key.owner)))
+                .take(limit)
+                .collect()
+        })
+        .await
+    }
+
+    async fn read(&self, key: &Key, from: u64, limit: usize) -> Result<Vec<String>> {
+        let (key, from) = (key.clone(), i64::try_from(from).unwrap_or(i64::MAX));
+        self.with(false, move |connection| {
+            let (kind, tenant, user, id) = columns(&key);
+            let mut select = connection.prepare_cached(
+                "SELECT entry FROM logs WHERE (kind, tenant, user, id) = (?, ?, ?, ?)
+                 AND position >= ? ORDER BY position",
+            )?;
+            select
+                .query_map(params![kind, tenant, user, id, from], |row| row.get(0))?
+                .take(limit)
+                .collect()
+        })
+        .await
+    }
+
+    async fn apply(&self, change: Change) -> Result<bool> {
+        self.with(true, move |connection| {
+            let transaction =
+                connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            for (key, expected) in &change.expected {
+                if get(&transaction, key)?.map(|record| record.version) != *expected {
+                    return Ok(false);
+                }
+            }
+            transaction
+                .prepare_cached("DELETE FROM records WHERE expires <= ?")?
+                .execute([now()])?;
+            change.writes.iter().try_for_each(|each| write(&transaction, each))?;
+            transaction.commit().map(|()| true)
+        })
+        .await
+    }
+
+    async fn forget(&self, owner: &Owner) -> Result<()> {
+        owner.validate_named()?;
+        let Owner { tenant, user } = owner.clone();
+        self.with(false, move |connection| {
+            let transaction =
+                connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            for table in ["records", "logs"] {
+                let sql =
+                    format!("DELETE FROM {table} WHERE tenant = ?1 AND (?2 IS NULL OR user = ?2)");
+                transaction.execute(&sql, params![tenant.as_deref().unwrap_or(""), user])?;
+            }
+            transaction.commit()?;
+            // The write-ahead log still holds the old pages.
+            connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))
+        })
+        .await
+    }
+}
