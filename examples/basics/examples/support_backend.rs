@@ -1,0 +1,103 @@
+//! A support backend for many tenants, in which a refund waits for a manager's approval.
+//!
+//!     curl localhost:5000/acme/users/u-17/chats/t-1 --json '{"text": "Refund order 7, 20 euros"}'
+//!     curl localhost:5000/acme/approvals
+//!     curl localhost:5000/acme/users/u-17/chats/t-1/approvals/ID --json '"approve"'
+//!
+//! With `ACME_BASE_URL`, `ACME_API_KEY` and `ACME_MODEL` set, and `TENANT_PROVIDERS=1`, each tenant
+//! has its own provider. A real backend takes tenant and user from its login, not from the path.
+
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::routing::{delete, get, post};
+use axum::{Json, Router};
+use copilot_kit_core::prelude::*;
+use copilot_kit_core::{Advice, Request};
+
+#[derive(Deserialize, JsonSchema)]
+struct Refund {
+    order: u32,
+    euros: f64,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let mut settings = Copilot::builder();
+    if std::env::var_os("TENANT_PROVIDERS").is_some() {
+        settings = settings.provider_for(tenants_provider);
+    }
+    let copilot = examples_support::start(settings).await?;
+    let refund =
+        tool_with_context("refund", "Refund an order", |Refund { order, euros }, cx| async move {
+            // A payment service takes this key, and pays once however often it is called with it.
+            println!("refund of {euros} for order {order}, key {}", cx.key());
+            format!("{euros} euros were refunded.")
+        });
+    let agent = copilot.agent("You help our customers.").named("support").tool(refund.approval());
+
+    let app = Router::new()
+        .route("/{tenant}/users/{user}/chats/{chat}", post(say))
+        .route("/{tenant}/users/{user}/chats/{chat}/approvals/{request}", post(answer))
+        .route("/{tenant}/approvals", get(approvals))
+        .route("/{tenant}/users/{user}", delete(forget))
+        .with_state(Desk { copilot: copilot.clone(), agent });
+    examples_support::serve(app, 5000, Some(&copilot)).await
+}
+
+async fn tenants_provider(cx: Context) -> Result<Provider> {
+    let tenant = cx.owner().tenant.clone().unwrap_or_default();
+    let setting = |name| {
+        let value = std::env::var(format!("{}_{name}", tenant.to_uppercase()));
+        value.map_err(|_| ErrorKind::NotFound(format!("the provider of `{tenant}`")))
+    };
+    Ok(Provider::openai(setting("BASE_URL")?).api_key(setting("API_KEY")?).model(setting("MODEL")?))
+}
+
+#[derive(Clone)]
+struct Desk {
+    copilot: Copilot,
+    agent: Agent,
+}
+
+#[derive(Deserialize)]
+struct Said {
+    text: String,
+}
+
+type Response<T> = Result<Json<T>, (StatusCode, String)>;
+
+async fn say(
+    desk: State<Desk>,
+    Path([tenant, user, chat]): Path<[String; 3]>,
+    Json(said): Json<Said>,
+) -> Response<Reply> {
+    respond(desk.agent.conversation(chat).tenant(tenant).user(user).run(said.text).await)
+}
+
+async fn answer(
+    desk: State<Desk>,
+    Path([tenant, user, chat, request]): Path<[String; 4]>,
+    Json(answer): Json<Answer>,
+) -> Response<Reply> {
+    respond(desk.agent.conversation(chat).tenant(tenant).user(user).answer(request, answer).await)
+}
+
+async fn approvals(desk: State<Desk>, Path(tenant): Path<String>) -> Response<Vec<Request>> {
+    respond(desk.copilot.pending(&Owner::tenant(tenant), None, 100).await)
+}
+
+async fn forget(desk: State<Desk>, Path([tenant, user]): Path<[String; 2]>) -> Response<()> {
+    respond(desk.copilot.forget(&Owner::tenant(tenant).with_user(user)).await)
+}
+
+fn respond<T>(result: Result<T>) -> Response<T> {
+    result.map(Json).map_err(|error| {
+        let status = match (error.kind(), error.advice()) {
+            (ErrorKind::NotFound(_), _) => StatusCode::NOT_FOUND,
+            (ErrorKind::Paused { .. } | ErrorKind::NotPending { .. }, _) => StatusCode::CONFLICT,
+            (_, Advice::Skip) => StatusCode::BAD_REQUEST,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        (status, error.to_string())
+    })
+}
