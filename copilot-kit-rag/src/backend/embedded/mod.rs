@@ -1,0 +1,236 @@
+//! An index in a folder or in memory, on tantivy.
+//!
+//! Passages, terms and vectors all lie in tantivy's segments, so one commit covers them. Nothing
+//! is held between writes: each takes a file lock and opens a writer of its own. Any number of
+//! processes can therefore share the folder.
+
+mod keywords;
+mod ranking;
+mod schema;
+mod snapshot;
+mod vectors;
+
+use std::fs::{DirBuilder, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use copilot_kit_core::{Error, Owner, Passage, Result};
+use parking_lot::Mutex;
+use tantivy::directory::{MmapDirectory, RamDirectory};
+use tantivy::indexer::LogMergePolicy;
+use tantivy::{Directory, IndexSettings, IndexWriter, Term};
+
+use self::schema::{KEY, OWNER};
+use self::snapshot::Snapshot;
+use self::vectors::VectorPlugin;
+use super::{Backend, Entry, Manifest, Query, Record, owner_key};
+use crate::error::{at, blocking};
+
+/// Tantivy's list of segments, which every commit replaces.
+const META: &str = "meta.json";
+const MANIFEST: &str = "copilot-kit-rag.json";
+const LOCK: &str = "copilot-kit-rag.lock";
+const WRITER_BYTES: usize = 64 << 20;
+
+pub(crate) struct Embedded {
+    store: Arc<Store>,
+    /// Writers in this process queue here, and not each on a thread.
+    turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+struct Store {
+    directory: Box<dyn Directory>,
+    /// None in memory.
+    folder: Option<PathBuf>,
+    dimensions: usize,
+    latest: Mutex<Option<Arc<Snapshot>>>,
+}
+
+impl Embedded {
+    pub(crate) async fn open(folder: Option<PathBuf>, manifest: Manifest) -> Result<Self> {
+        let store = Arc::new(blocking(move || Store::open(folder, &manifest)).await?);
+        Ok(Self { store, turn: Arc::default() })
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Snapshot) -> tantivy::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let store = self.store.clone();
+        blocking(move || store.snapshot().and_then(|now| work(&now)).map_err(store.failed())).await
+    }
+
+    async fn commit<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Snapshot, &IndexWriter) -> tantivy::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (store, turn) = (self.store.clone(), self.turn.clone().lock_owned().await);
+        blocking(move || {
+            let _turn = turn;
+            store.commit(work).map_err(store.failed())
+        })
+        .await
+    }
+}
+
+impl Store {
+    fn open(folder: Option<PathBuf>, manifest: &Manifest) -> Result<Self> {
+        let directory: Box<dyn Directory> = match &folder {
+            None => Box::new(RamDirectory::create()),
+            Some(folder) => {
+                claim(folder).map_err(at(folder))?;
+                Box::new(MmapDirectory::open(folder).map_err(at(folder))?)
+            }
+        };
+        let dimensions = manifest.dimensions;
+        let store = Self { directory, folder, dimensions, latest: Mutex::default() };
+        let stored = store.create(&manifest.to_json()?).map_err(store.failed())?;
+        manifest.check(&String::from_utf8_lossy(&stored))?;
+        store.snapshot().map_err(store.failed())?;
+        Ok(store)
+    }
+
+    /// Creates the index unless it is there, and returns its manifest.
+    fn create(&self, manifest: &str) -> tantivy::Result<Vec<u8>> {
+        let _lock = self.lock()?;
+        if !self.directory.exists(Path::new(MANIFEST))? {
+            // Small blocks, because a search reads one passage from each.
+            let settings = IndexSettings { docstore_blocksize: 2048, ..IndexSettings::default() };
+            let builder = tantivy::Index::builder().schema(schema::schema()).settings(settings);
+            builder.register_plugin(self.plugin()).open_or_create(self.directory.box_clone())?;
+            self.directory.atomic_write(Path::new(MANIFEST), manifest.as_bytes())?;
+        }
+        Ok(self.directory.atomic_read(Path::new(MANIFEST))?)
+    }
+
+    fn plugin(&self) -> Arc<VectorPlugin> {
+        Arc::new(VectorPlugin { dimensions: self.dimensions })
+    }
+
+    /// Opens the index afresh. A kept one would not know the files that other processes add.
+    fn index(&self) -> tantivy::Result<tantivy::Index> {
+        let mut index = tantivy::Index::open(self.directory.box_clone())?;
+        index.register_plugin(self.plugin());
+        Ok(index)
+    }
+
+    fn lock(&self) -> std::io::Result<Option<File>> {
+        let Some(folder) = &self.folder else { return Ok(None) };
+        let file = File::create(folder.join(LOCK))?;
+        file.lock()?;
+        Ok(Some(file))
+    }
+
+    /// The index as of the last commit of any process.
+    fn snapshot(&self) -> tantivy::Result<Arc<Snapshot>> {
+        let meta = self.directory.atomic_read(Path::new(META))?;
+        let mut latest = self.latest.lock();
+        if let Some(current) = latest.as_ref().filter(|latest| latest.meta == meta) {
+            return Ok(current.clone());
+        }
+        let snapshot = Snapshot::open(&self.index()?, meta, self.dimensions)?;
+        Ok(latest.insert(Arc::new(snapshot)).clone())
+    }
+
+    fn commit<T>(
+        &self,
+        work: impl FnOnce(&Snapshot, &IndexWriter) -> tantivy::Result<T>,
+    ) -> tantivy::Result<T> {
+        let _lock = self.lock()?;
+        let mut writer = self.index()?.writer_with_num_threads(1, WRITER_BYTES)?;
+        // A killed writer may have left files under the names that this one will use.
+        writer.garbage_collect_files().wait()?;
+        // The write waits for the merges that it sets off, so they are kept small.
+        let mut merges = LogMergePolicy::default();
+        merges.set_min_layer_size(200);
+        merges.set_max_docs_before_merge(40_000);
+        merges.set_del_docs_ratio_before_merge(0.3);
+        writer.set_merge_policy(Box::new(merges));
+
+        let output = work(&*self.snapshot()?, &writer)?;
+        writer.commit()?;
+        writer.wait_merging_threads()?;
+        self.directory.sync_directory()?;
+        *self.latest.lock() = None;
+        Ok(output)
+    }
+
+    fn failed(&self) -> impl Fn(tantivy::TantivyError) -> Error {
+        |error| {
+            let place = self.folder.as_deref().unwrap_or(Path::new("memory")).display();
+            Error::other(format!("the index in {place} failed: {error}"))
+        }
+    }
+}
+
+/// Creates the folder, private to the user. One that holds other files is refused.
+fn claim(folder: &Path) -> std::io::Result<()> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(folder)?;
+    let has_files = folder.read_dir()?.flatten().any(|entry| entry.file_name() != "lost+found");
+    if has_files && !is_index(folder) {
+        let problem = "it holds files, but no index. To search those files, use `from_path`";
+        return Err(std::io::Error::new(ErrorKind::AlreadyExists, problem));
+    }
+    Ok(())
+}
+
+/// Whether `folder` holds an index, or the start of one.
+pub(crate) fn is_index(folder: &Path) -> bool {
+    folder.join(LOCK).exists()
+}
+
+#[async_trait]
+impl Backend for Embedded {
+    async fn write(&self, owner: &Owner, put: Vec<Entry>, delete: Vec<String>) -> Result<usize> {
+        let owner = owner_key(owner);
+        self.commit(move |before, writer| {
+            let key = |id: &str| Term::from_field_bytes(KEY, &schema::key(&owner, id));
+            let mut deleted = 0;
+            for id in &delete {
+                deleted += usize::from(before.has(&key(id))?);
+                writer.delete_term(key(id));
+            }
+            let mut order = before.next_order();
+            for entry in put {
+                // Each delete is checked against every segment at the commit, so none is wasted.
+                let key = key(&entry.record.info.id);
+                if before.has(&key)? {
+                    writer.delete_term(key);
+                }
+                let first = order;
+                order += entry.chunks.len() as u64;
+                for document in schema::documents(&owner, &entry, first) {
+                    writer.add_document(document?)?;
+                }
+            }
+            Ok(deleted)
+        })
+        .await
+    }
+
+    async fn delete_owner(&self, owner: &Owner) -> Result<()> {
+        let (key, whole_tenant) = (owner_key(owner), owner.user.is_none());
+        self.commit(move |before, writer| {
+            let keys = if whole_tenant { before.owners_under(&key)? } else { vec![key.into()] };
+            for key in keys {
+                writer.delete_term(Term::from_field_bytes(OWNER, &key));
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn records(&self, owner: &Owner, id: Option<&str>) -> Result<Vec<Record>> {
+        let (owner, id) = (owner_key(owner), id.map(String::from));
+        self.read(move |now| now.records(&owner, id.as_deref())).await
+    }
+
+    async fn search(&self, query: Query) -> Result<Vec<Passage>> {
+        self.read(move |now| now.search(&query)).await
+    }
+}

@@ -1,0 +1,60 @@
+//! Cited answers over your own files, with no server.
+//!
+//! An [`Index`] loads files, cuts them into passages, and finds those by keywords and by meaning.
+//! It is a [`Retriever`](copilot_kit_core::Retriever), so an agent takes it in one line.
+//!
+//! ```no_run
+//! # #[tokio::main] async fn main() -> copilot_kit_core::Result<()> {
+//! let index = copilot_kit_rag::Index::from_path("docs").await?;
+//! for passage in index.search("How do I add a tool?").await? {
+//!     println!("{passage}: {}", passage.text);
+//! }
+//! # Ok(()) }
+//! ```
+//!
+//! The parts also work without an index: [`Embedder`], [`Chunking`], [`analysis`] and [`score`].
+//!
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `local` | yes | `LocalEmbedder`, the default model |
+//! | `csv`, `docx`, `html`, `pdf` | yes | That file format |
+//! | `http` | no | `OpenAiEmbedder` and `HttpReranker` |
+//! | `postgres` | no | `Index::postgres` |
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+pub mod analysis;
+mod backend;
+mod chunk;
+mod document;
+mod embed;
+mod error;
+pub mod eval;
+mod filter;
+#[cfg(feature = "http")]
+mod http;
+mod index;
+mod load;
+mod rerank;
+pub mod score;
+
+pub use chunk::Chunking;
+pub use document::{Document, DocumentInfo, PassageExt};
+#[cfg(feature = "local")]
+pub use embed::LocalEmbedder;
+pub use embed::{Embedder, embed_passages, embed_query};
+#[cfg(feature = "http")]
+pub use embed::{OpenAiEmbedder, OpenAiEmbedderBuilder};
+pub use error::{RagError, SkipCause, Skipped};
+pub use filter::Filter;
+pub use index::{Index, IndexBuilder, MAX_TOP_K, Mode, Progress, SyncReport};
+pub use load::MAX_FILE_BYTES;
+#[cfg(feature = "http")]
+pub use rerank::HttpReranker;
+pub use rerank::Reranker;
+
+/// In hexadecimal.
+fn sha256(bytes: &[u8]) -> String {
+    use sha2::Digest;
+    sha2::Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}

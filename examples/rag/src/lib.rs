@@ -1,0 +1,1 @@
+//! Examples of `copilot-kit-rag`: see the `examples` folder.
