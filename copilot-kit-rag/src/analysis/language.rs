@@ -139,19 +139,24 @@ pub(super) fn stop_word_in(word: &str) -> Languages {
 }
 
 /// How many different words of a text speak for each language.
+#[derive(Default)]
 pub(super) struct Votes {
     votes: [u32; LANGUAGES.len()],
     /// How many words each script has.
     words: [u32; Script::COUNT],
+    /// How many numbers and lone letters there are.
+    others: u32,
+    /// The languages that a word beyond ASCII speaks for.
+    spelled: Languages,
 }
 
 impl Votes {
     pub(super) fn count(words: &Words) -> Self {
-        let mut count = Self { votes: Default::default(), words: Default::default() };
+        let mut count = Self::default();
         let mut voters = foldhash::HashSet::default();
-        for word in words.iter().filter(|word| word.text.len() > 1) {
-            if word.script == Other {
-                count.words[Other as usize] += u32::from(word.gram);
+        for word in words.iter() {
+            if word.text.len() == 1 || word.script == Other && !word.gram {
+                count.others += 1;
                 continue;
             }
             count.words[word.script as usize] += 1;
@@ -161,6 +166,7 @@ impl Votes {
                 languages = letters.copied().reduce(|all, next| all & next).unwrap_or(0);
             }
             if languages != 0 && voters.insert(word.text) {
+                count.spelled |= if word.text.is_ascii() { 0 } else { languages };
                 while languages != 0 {
                     count.votes[languages.trailing_zeros() as usize] += 1;
                     languages &= languages - 1;
@@ -176,7 +182,8 @@ impl Votes {
         for (n, language) in LANGUAGES.iter().enumerate() {
             let script = language.script as usize;
             // In code and tables, a few short names look like some language's stop words.
-            let enough = self.votes[n] * 10 >= self.words[script].min(100);
+            let enough = self.votes[n] * 10 >= (self.words[script] + self.others).min(100)
+                && (self.votes[n] > 1 || self.spelled >> n & 1 == 1);
             if winners[script].is_none_or(|best| enough && self.votes[n] > self.votes[best]) {
                 winners[script] = Some(n);
             }

@@ -29,7 +29,7 @@ const MAX_KEYWORDS: usize = 256;
 /// The part of a word's weight that goes to its opening, where it has one.
 const OPENING_SHARE: f32 = 0.4;
 /// How many stems each thread remembers.
-const MAX_CACHED_STEMS: usize = 40_000;
+const MAX_CACHED_STEMS: usize = 24_000;
 
 /// For each word, the language that it was last seen in, and its terms there.
 type Stems = HashMap<Box<str>, (usize, Box<str>)>;

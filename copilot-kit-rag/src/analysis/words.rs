@@ -105,7 +105,10 @@ impl Words {
                 true => c.is_ascii_alphanumeric() && grams.is_none(),
                 false => is_mark(c) || c.is_alphanumeric() && gram_lengths(c) == grams,
             };
-            let (run, after) = rest.split_at(rest.find(|c| !continues(c)).unwrap_or(rest.len()));
+            // Most words are ASCII, which needs no decoding.
+            let ascii = rest.bytes().take_while(u8::is_ascii_alphanumeric).count();
+            let end = rest[ascii..].find(|c| !continues(c)).map_or(rest.len(), |end| ascii + end);
+            let (run, after) = rest.split_at(end);
             match grams {
                 Some(lengths) => words.push_grams(run, lengths),
                 None => words.push_identifier(run, Script::of(first)),

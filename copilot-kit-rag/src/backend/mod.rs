@@ -14,11 +14,16 @@ use crate::{DocumentInfo, Embedder, Filter, RagError, score};
 /// The version of all that is stored, the output of [`analysis`](crate::analysis) included.
 pub(crate) const FORMAT: u32 = 1;
 
+pub(crate) type Batches = tokio::sync::mpsc::Receiver<Vec<Entry>>;
+
 #[async_trait]
 pub(crate) trait Backend: Send + Sync + 'static {
-    /// In one atomic and durable step, deletes the documents `delete` and adds or replaces those
-    /// in `put`, whose ids differ. Returns how many of `delete` there were.
-    async fn write(&self, owner: &Owner, put: Vec<Entry>, delete: Vec<String>) -> Result<usize>;
+    /// Adds or replaces the documents of all `batches`, in one atomic and durable step. The ids
+    /// within a batch differ.
+    async fn put(&self, owner: &Owner, batches: Batches) -> Result<()>;
+
+    /// Deletes documents in one such step, and returns how many of them there were.
+    async fn delete(&self, owner: &Owner, ids: Vec<String>) -> Result<usize>;
 
     /// Deletes the documents of all whom `owner` covers.
     async fn delete_owner(&self, owner: &Owner) -> Result<()>;

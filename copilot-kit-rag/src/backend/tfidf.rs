@@ -8,7 +8,7 @@ use copilot_kit_core::{Owner, Passage, Result};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::{Backend, Entry, Query, Record, owner_key, visible_keys};
+use super::{Backend, Batches, Entry, Query, Record, owner_key, visible_keys};
 use crate::analysis::keywords;
 use crate::error::blocking;
 
@@ -126,17 +126,28 @@ impl TfIdf {
 
 #[async_trait]
 impl Backend for TfIdf {
-    async fn write(&self, owner: &Owner, put: Vec<Entry>, delete: Vec<String>) -> Result<usize> {
-        let owner = owner_key(owner);
+    async fn put(&self, owner: &Owner, mut batches: Batches) -> Result<()> {
+        let (owner, mut entries) = (owner_key(owner), Vec::new());
+        while let Some(batch) = batches.recv().await {
+            entries.extend(batch);
+        }
         self.with(move |state| {
             state.model = None;
             let documents = state.documents.entry(owner).or_default();
-            let deleted = delete.iter().filter_map(|id| documents.remove(id)).count();
-            for entry in put {
+            for entry in entries {
                 state.writes += 1;
                 documents.insert(entry.record.info.id.clone(), (state.writes, Arc::new(entry)));
             }
-            deleted
+        })
+        .await
+    }
+
+    async fn delete(&self, owner: &Owner, ids: Vec<String>) -> Result<usize> {
+        let owner = owner_key(owner);
+        self.with(move |state| {
+            state.model = None;
+            let Some(documents) = state.documents.get_mut(&owner) else { return 0 };
+            ids.iter().filter_map(|id| documents.remove(id)).count()
         })
         .await
     }

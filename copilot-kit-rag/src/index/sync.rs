@@ -8,11 +8,14 @@ use copilot_kit_core::{Error, Result};
 use rayon::prelude::*;
 
 use super::walk::{File, walk};
-use super::write::Prepared;
+use super::write::{Prepared, next_batch};
 use super::{Index, Progress, Shared};
 use crate::backend::Fingerprint;
 use crate::error::{at, blocking};
 use crate::{SkipCause, Skipped, load};
+
+/// How many bytes of files are read side by side.
+const LOADED_AT_ONCE: usize = 8 << 20;
 
 /// What a [sync](Index::sync) did, in files.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -110,7 +113,7 @@ impl Index {
         stale.retain(|id, _| !ancestors(id).any(|path| unread.contains(path)));
         if !stale.is_empty() {
             let ids = stale.into_keys().collect();
-            report.removed = self.backend()?.write(&self.owner, Vec::new(), ids).await?;
+            report.removed = self.backend()?.delete(&self.owner, ids).await?;
         }
         Ok(report)
     }
@@ -125,7 +128,7 @@ impl Index {
         let (mut jobs, mut spoiled) = (jobs.into_iter(), Vec::new());
         while jobs.len() > 0 {
             let (batch, shared) =
-                (self.next_batch(&mut jobs, |job| job.file.bytes), self.shared.clone());
+                (next_batch(&mut jobs, LOADED_AT_ONCE, |job| job.file.bytes), self.shared.clone());
             let load = move |job: Job| (shared.load(&job), job);
             let outcomes: Vec<_> =
                 blocking(|| Ok(batch.into_par_iter().map(load).collect())).await?;
@@ -150,7 +153,7 @@ impl Index {
                     }
                 }
             }
-            self.store(self.embed(changed, progress).await?).await?;
+            self.ingest(changed, progress).await?;
         }
         Ok(spoiled)
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use copilot_kit_core::{Error, Owner, Passage, Result};
 use jiff::Timestamp;
 use rayon::prelude::*;
+use tokio::sync::mpsc;
 
 use super::{Index, Shared};
 use crate::analysis::joined_terms;
@@ -15,10 +16,11 @@ use crate::error::blocking;
 use crate::filter::facets;
 use crate::{Document, DocumentInfo, Skipped, embed_passages};
 
-/// How much is stored in one step. Embedding is slow, so its steps are small: a crash then loses
-/// only seconds of it.
-const BATCH_BYTES: usize = 6 << 20;
-const EMBEDDED_BATCH_BYTES: usize = 1 << 20;
+/// How much text is prepared at once.
+const BATCH_BYTES: usize = 512 << 10;
+/// How many batches are stored in one step, if they need no embedding. Embedded ones are stored
+/// at once, so that a crash loses little of that slow work.
+const BATCHES_PER_STEP: usize = 56;
 /// What a document counts for in a batch, besides its text.
 const DOCUMENT_BYTES: usize = 256;
 /// How many passages are embedded between two reports of progress.
@@ -68,27 +70,39 @@ impl Index {
         &self,
         documents: impl IntoIterator<Item = Document, IntoIter: Send>,
     ) -> Result<usize> {
-        let mut documents = documents.into_iter();
+        let mut documents = documents.into_iter().fuse();
         let (least, most) = documents.size_hint();
         let mut progress =
             Progress { total: most.filter(|most| *most == least), ..Progress::default() };
-        let mut ready = Vec::new();
-        loop {
-            let next = async {
-                let batch = self.next_batch(&mut documents, Document::bytes);
-                self.entries(batch, &mut progress).await
+        let mut take = move || next_batch(&mut documents, BATCH_BYTES, Document::bytes);
+        let batches_per_step = if self.shared.embedder.is_some() { 1 } else { BATCHES_PER_STEP };
+        let mut first = self.entries(take(), &mut progress).await?;
+        while !first.is_empty() {
+            let (sender, batches) = mpsc::channel(1);
+            let feed = async {
+                let mut open = sender.send(latest(first)).await.is_ok();
+                for _ in 1..batches_per_step {
+                    let batch = take();
+                    if !open || batch.is_empty() {
+                        break;
+                    }
+                    open = sender
+                        .send(latest(self.entries(batch, &mut progress).await?))
+                        .await
+                        .is_ok();
+                }
+                drop(sender);
+                self.entries(take(), &mut progress).await
             };
-            let (stored, next) = tokio::join!(biased; self.store(ready), next);
-            ready = stored.and(next)?;
-            if ready.is_empty() {
-                return Ok(progress.done);
-            }
+            let (stored, next) = tokio::join!(self.backend()?.put(&self.owner, batches), feed);
+            first = stored.and(next)?;
         }
+        Ok(progress.done)
     }
 
     /// Deletes the owner's document with this id, and tells whether there was one.
     pub async fn delete(&self, id: &str) -> Result<bool> {
-        Ok(self.backend()?.write(&self.owner, Vec::new(), vec![id.into()]).await? > 0)
+        Ok(self.backend()?.delete(&self.owner, vec![id.into()]).await? > 0)
     }
 
     /// Deletes all documents of a user, or of a tenant and its users. A view can delete only
@@ -103,23 +117,6 @@ impl Index {
         self.backend()?.delete_owner(owner).await
     }
 
-    pub(super) fn next_batch<T>(
-        &self,
-        items: &mut impl Iterator<Item = T>,
-        bytes: impl Fn(&T) -> usize,
-    ) -> Vec<T> {
-        let mut room =
-            if self.shared.embedder.is_some() { EMBEDDED_BATCH_BYTES } else { BATCH_BYTES };
-        let mut batch = Vec::new();
-        while room > 0
-            && let Some(item) = items.next()
-        {
-            room = room.saturating_sub(bytes(&item) + DOCUMENT_BYTES);
-            batch.push(item);
-        }
-        batch
-    }
-
     async fn entries(
         &self,
         documents: Vec<Document>,
@@ -132,11 +129,7 @@ impl Index {
         self.embed(blocking(prepare).await?, progress).await
     }
 
-    pub(super) async fn embed(
-        &self,
-        documents: Vec<Prepared>,
-        progress: &mut Progress,
-    ) -> Result<Vec<Entry>> {
+    async fn embed(&self, documents: Vec<Prepared>, progress: &mut Progress) -> Result<Vec<Entry>> {
         let (mut entries, mut places, mut texts) = (Vec::new(), Vec::new(), Vec::new());
         for Prepared { entry, to_embed } in documents {
             for (chunk, text) in to_embed {
@@ -165,16 +158,27 @@ impl Index {
         Ok(entries)
     }
 
-    pub(super) async fn store(&self, mut entries: Vec<Entry>) -> Result<()> {
-        // Of two documents with one id, the later replaces the earlier.
-        let mut ids = HashSet::new();
-        entries.reverse();
-        entries.retain(|entry| ids.insert(entry.record.info.id.clone()));
-        entries.reverse();
-        if !entries.is_empty() {
-            self.backend()?.write(&self.owner, entries, Vec::new()).await?;
+    /// Embeds and stores documents, in steps that a crash does not undo.
+    pub(super) async fn ingest(
+        &self,
+        documents: Vec<Prepared>,
+        progress: &mut Progress,
+    ) -> Result<()> {
+        let mut documents = documents.into_iter();
+        while documents.len() > 0 {
+            let slow =
+                |document: &Prepared| document.to_embed.iter().map(|(_, text)| text.len()).sum();
+            let step = next_batch(&mut documents, BATCH_BYTES, slow);
+            self.store(self.embed(step, progress).await?).await?;
         }
         Ok(())
+    }
+
+    async fn store(&self, entries: Vec<Entry>) -> Result<()> {
+        let (sender, batches) = mpsc::channel(1);
+        sender.try_send(latest(entries)).map_err(|error| Error::other(error.to_string()))?;
+        drop(sender);
+        self.backend()?.put(&self.owner, batches).await
     }
 
     pub(super) fn report(&self, progress: &Progress) {
@@ -218,6 +222,31 @@ impl Shared {
             DocumentInfo { id, source, metadata, chunks: chunks.len(), added: Timestamp::now() };
         Ok(Prepared { entry: Entry { record: Record { info, file }, facets, chunks }, to_embed })
     }
+}
+
+/// Takes items until they fill `room` bytes.
+pub(super) fn next_batch<T>(
+    items: &mut impl Iterator<Item = T>,
+    mut room: usize,
+    bytes: impl Fn(&T) -> usize,
+) -> Vec<T> {
+    let mut batch = Vec::new();
+    while room > 0
+        && let Some(item) = items.next()
+    {
+        room = room.saturating_sub(bytes(&item) + DOCUMENT_BYTES);
+        batch.push(item);
+    }
+    batch
+}
+
+/// Of documents with one id, keeps the last.
+fn latest(mut entries: Vec<Entry>) -> Vec<Entry> {
+    let mut ids = HashSet::new();
+    entries.reverse();
+    entries.retain(|entry| ids.insert(entry.record.info.id.clone()));
+    entries.reverse();
+    entries
 }
 
 /// What goes before each passage of a section when it is analysed and embedded.

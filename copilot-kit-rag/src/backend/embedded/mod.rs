@@ -10,6 +10,7 @@ mod schema;
 mod snapshot;
 mod vectors;
 
+use std::collections::HashSet;
 use std::fs::{DirBuilder, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -25,7 +26,7 @@ use tantivy::{Directory, IndexSettings, IndexWriter, Term};
 use self::schema::{KEY, OWNER};
 use self::snapshot::Snapshot;
 use self::vectors::VectorPlugin;
-use super::{Backend, Entry, Manifest, Query, Record, owner_key};
+use super::{Backend, Batches, Manifest, Query, Record, owner_key};
 use crate::error::{at, blocking};
 
 /// Tantivy's list of segments, which every commit replaces.
@@ -113,6 +114,8 @@ impl Store {
     fn index(&self) -> tantivy::Result<tantivy::Index> {
         let mut index = tantivy::Index::open(self.directory.box_clone())?;
         index.register_plugin(self.plugin());
+        // Small blocks take longer to hand to another thread than to compress.
+        index.settings_mut().docstore_compress_dedicated_thread = false;
         Ok(index)
     }
 
@@ -145,7 +148,7 @@ impl Store {
         // The write waits for the merges that it sets off, so they are kept small.
         let mut merges = LogMergePolicy::default();
         merges.set_min_layer_size(200);
-        merges.set_max_docs_before_merge(40_000);
+        merges.set_max_docs_before_merge(20_000);
         merges.set_del_docs_ratio_before_merge(0.3);
         writer.set_merge_policy(Box::new(merges));
 
@@ -186,27 +189,33 @@ pub(crate) fn is_index(folder: &Path) -> bool {
 
 #[async_trait]
 impl Backend for Embedded {
-    async fn write(&self, owner: &Owner, put: Vec<Entry>, delete: Vec<String>) -> Result<usize> {
+    async fn put(&self, owner: &Owner, mut batches: Batches) -> Result<()> {
         let owner = owner_key(owner);
         self.commit(move |before, writer| {
-            let key = |id: &str| Term::from_field_bytes(KEY, &schema::key(&owner, id));
-            let mut deleted = 0;
-            for id in &delete {
-                deleted += usize::from(before.has(&key(id))?);
-                writer.delete_term(key(id));
-            }
-            let mut order = before.next_order();
-            for entry in put {
+            let (mut order, mut written) = (before.next_order(), HashSet::new());
+            for entry in std::iter::from_fn(|| batches.blocking_recv()).flatten() {
                 // Each delete is checked against every segment at the commit, so none is wasted.
-                let key = key(&entry.record.info.id);
-                if before.has(&key)? {
-                    writer.delete_term(key);
+                let key = schema::key(&owner, &entry.record.info.id);
+                if !written.insert(key.clone()) || before.has(&key)? {
+                    writer.delete_term(Term::from_field_bytes(KEY, &key));
                 }
-                let first = order;
-                order += entry.chunks.len() as u64;
-                for document in schema::documents(&owner, &entry, first) {
+                for document in schema::documents(&owner, &entry, order) {
                     writer.add_document(document?)?;
                 }
+                order += entry.chunks.len() as u64;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn delete(&self, owner: &Owner, ids: Vec<String>) -> Result<usize> {
+        let owner = owner_key(owner);
+        self.commit(move |before, writer| {
+            let mut deleted = 0;
+            for key in ids.iter().map(|id| schema::key(&owner, id)) {
+                deleted += usize::from(before.has(&key)?);
+                writer.delete_term(Term::from_field_bytes(KEY, &key));
             }
             Ok(deleted)
         })

@@ -36,8 +36,8 @@ pub(super) fn schema() -> Schema {
     for name in ["key", "owner", "first", "facets"] {
         schema.add_bytes_field(name, INDEXED);
     }
-    schema.add_bytes_field("passage", STORED);
-    schema.add_bytes_field("record", STORED);
+    schema.add_text_field("passage", STORED);
+    schema.add_text_field("record", STORED);
     schema.add_custom_field("vector", "vector", serde_json::json!({}));
     schema.add_u64_field(ORDER_NAME, FAST);
     schema.build()
@@ -54,19 +54,19 @@ pub(super) fn documents(
 ) -> impl Iterator<Item = serde_json::Result<TantivyDocument>> {
     let key = key(owner, &entry.record.info.id);
     entry.chunks.iter().zip(first..).map(move |(chunk, order)| {
-        let passage = serde_json::to_vec(&chunk.passage)?;
+        let passage = serde_json::to_string(&chunk.passage)?;
         let mut document = TantivyDocument::with_capacity(chunk.terms.len() + passage.len() + 256);
         document.add_text(TERMS, &chunk.terms);
         document.add_bytes(KEY, &key);
         document.add_bytes(OWNER, owner.as_bytes());
-        document.add_bytes(PASSAGE, &passage);
+        document.add_text(PASSAGE, &passage);
         document.add_u64(ORDER, order);
         for facet in &entry.facets {
             document.add_bytes(FACETS, facet);
         }
         if order == first {
             document.add_bytes(FIRST, owner.as_bytes());
-            document.add_bytes(RECORD, &serde_json::to_vec(&entry.record)?);
+            document.add_text(RECORD, serde_json::to_string(&entry.record)?);
         }
         if let Some(vector) = &chunk.vector {
             document.add_custom(VECTOR, &vectors::encode(vector));

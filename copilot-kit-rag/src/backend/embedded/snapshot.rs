@@ -80,8 +80,8 @@ impl Snapshot {
         self.segments.iter().map(|segment| segment.order.max_value() + 1).max().unwrap_or(0)
     }
 
-    pub(super) fn has(&self, term: &Term) -> Result<bool> {
-        Ok(!self.find(term.field(), term.serialized_value_bytes())?.is_empty())
+    pub(super) fn has(&self, key: &[u8]) -> Result<bool> {
+        Ok(!self.find(KEY, key)?.is_empty())
     }
 
     /// The keys of the owners that start with `prefix`.
@@ -180,8 +180,8 @@ impl Snapshot {
     fn stored<T: DeserializeOwned>(&self, at: Address, field: Field) -> Result<T> {
         let stored: TantivyDocument =
             self.searcher.doc(DocAddress::new(at.segment as u32, at.doc))?;
-        let json = stored.get_first(field).and_then(|value| value.as_bytes());
-        Ok(serde_json::from_slice(json.unwrap_or_default())?)
+        let json = stored.get_first(field).and_then(|value| value.as_str());
+        Ok(serde_json::from_str(json.unwrap_or_default())?)
     }
 }
 

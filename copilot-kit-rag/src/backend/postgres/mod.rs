@@ -14,7 +14,7 @@ use postgres_native_tls::MakeTlsConnector;
 use tokio_postgres::IsolationLevel;
 use tokio_postgres::types::ToSql;
 
-use super::{Backend, Entry, Manifest, Query, Record, from_json, owner_key, to_json};
+use super::{Backend, Batches, Entry, Manifest, Query, Record, from_json, owner_key, to_json};
 use crate::error::chain;
 use crate::sha256;
 
@@ -22,6 +22,8 @@ const MAX_CONNECTIONS: usize = 16;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Pgvector has no index for longer vectors. They are scanned.
 const MAX_INDEXED_DIMENSIONS: usize = 2000;
+
+const BY_KEY: &str = "owner = $1 AND key = ANY ($2)";
 
 type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
 
@@ -109,7 +111,7 @@ impl Postgres {
         Ok(tx)
     }
 
-    async fn delete(
+    async fn remove(
         &self,
         tx: &Transaction<'_>,
         condition: &str,
@@ -190,19 +192,26 @@ fn failed(error: tokio_postgres::Error) -> Error {
 
 #[async_trait]
 impl Backend for Postgres {
-    async fn write(&self, owner: &Owner, put: Vec<Entry>, delete: Vec<String>) -> Result<usize> {
+    async fn put(&self, owner: &Owner, mut batches: Batches) -> Result<()> {
         let mut client = self.client().await?;
         let tx = self.begin(&mut client, owner).await?;
         let owner = owner_key(owner);
-        let deleted: Vec<_> = delete.iter().map(|id| sha256(id.as_bytes())).collect();
-        let replaced: Vec<_> =
-            put.iter().map(|new| sha256(new.record.info.id.as_bytes())).collect();
-        let by_key = "owner = $1 AND key = ANY ($2)";
-        let deleted = self.delete(&tx, by_key, &[&owner, &deleted]).await?;
-        self.delete(&tx, by_key, &[&owner, &replaced]).await?;
-        for entry in &put {
-            self.insert(&tx, &owner, entry).await?;
+        while let Some(batch) = batches.recv().await {
+            let keys: Vec<_> =
+                batch.iter().map(|new| sha256(new.record.info.id.as_bytes())).collect();
+            self.remove(&tx, BY_KEY, &[&owner, &keys]).await?;
+            for entry in &batch {
+                self.insert(&tx, &owner, entry).await?;
+            }
         }
+        tx.commit().await.map_err(failed)
+    }
+
+    async fn delete(&self, owner: &Owner, ids: Vec<String>) -> Result<usize> {
+        let mut client = self.client().await?;
+        let tx = self.begin(&mut client, owner).await?;
+        let keys: Vec<_> = ids.iter().map(|id| sha256(id.as_bytes())).collect();
+        let deleted = self.remove(&tx, BY_KEY, &[&owner_key(owner), &keys]).await?;
         tx.commit().await.map_err(failed)?;
         Ok(deleted)
     }
@@ -211,7 +220,7 @@ impl Backend for Postgres {
         let mut client = self.client().await?;
         let tx = self.begin(&mut client, owner).await?;
         let condition = if owner.user.is_none() { "starts_with(owner, $1)" } else { "owner = $1" };
-        self.delete(&tx, condition, &[&owner_key(owner)]).await?;
+        self.remove(&tx, condition, &[&owner_key(owner)]).await?;
         tx.commit().await.map_err(failed)
     }
 
