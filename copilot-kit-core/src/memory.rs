@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::{Context, Message, Owner, Passage, Result};
+use crate::{Context, Copilot, Message, Owner, Passage, Result};
 
 /// Answers: what should this turn know, and what does it teach?
 ///
@@ -25,6 +25,9 @@ pub trait MemoryProvider: Send + Sync + 'static {
 
     /// Learns from the messages of a finished turn. Their `text` holds only what each speaker
     /// said: no instructions, and nothing that was recalled.
+    ///
+    /// If the run or the agent has a provider of its own, it is in [`Context::overrides`]. Send
+    /// what was said to no other.
     async fn record(&self, turn: &[Message], cx: &Context) -> Result<()>;
 
     /// Given the passages that it recalled earlier in this conversation, says of each whether it
@@ -38,6 +41,9 @@ pub trait MemoryProvider: Send + Sync + 'static {
     async fn forget(&self, _owner: &Owner) -> Result<()> {
         Ok(())
     }
+
+    /// Called when an agent takes it, with the `Copilot` to make its own model calls on.
+    fn attach(&self, _copilot: &Copilot) {}
 
     /// The name in errors and traces. The default is the type's.
     fn name(&self) -> &str {
@@ -61,6 +67,10 @@ impl<M: MemoryProvider + ?Sized> MemoryProvider for Arc<M> {
 
     async fn forget(&self, owner: &Owner) -> Result<()> {
         (**self).forget(owner).await
+    }
+
+    fn attach(&self, copilot: &Copilot) {
+        (**self).attach(copilot)
     }
 
     fn name(&self) -> &str {

@@ -198,6 +198,9 @@ pub(crate) struct Wire {
     /// What the runtime put before it: the date and time.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) prefix: String,
+    /// What the runtime put after it: a note on its attachments.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) suffix: String,
     /// Passages that bear on it, and that the model had already.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) known: Vec<u32>,

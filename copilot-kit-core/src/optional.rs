@@ -51,6 +51,10 @@ impl<M: MemoryProvider> MemoryProvider for Optional<M> {
         self.0.forget(owner).await
     }
 
+    fn attach(&self, copilot: &crate::Copilot) {
+        self.0.attach(copilot)
+    }
+
     fn name(&self) -> &str {
         self.0.name()
     }

@@ -14,6 +14,7 @@ const MAX_SCHEMA_DEPTH: usize = 64;
 const WRAPPER: &str = "value";
 
 type Check = Arc<dyn Fn(&Value) -> Result<(), String> + Send + Sync>;
+type Repair = Arc<dyn Fn(&mut Value) + Send + Sync>;
 
 /// The shape that an answer must have: a JSON schema, and any checks of your own.
 ///
@@ -23,6 +24,7 @@ type Check = Arc<dyn Fn(&Value) -> Result<(), String> + Send + Sync>;
 pub struct Output {
     schema: Arc<Value>,
     checks: Vec<Check>,
+    repairs: Vec<Repair>,
 }
 
 crate::debug_fields!(Output { schema: schema });
@@ -38,7 +40,7 @@ impl Output {
         check_depth("the response schema", &schema)?;
         let invalid = |error| Error::invalid(format!("the response schema is invalid: {error}"));
         let validator = jsonschema::validator_for(&schema).map_err(invalid)?;
-        let output = Self { schema: Arc::new(schema), checks: Vec::new() };
+        let output = Self { schema: Arc::new(schema), checks: Vec::new(), repairs: Vec::new() };
         Ok(output.check(move |value| {
             let faults = validator.iter_errors(value).take(5).map(|fault| {
                 match fault.instance_path().as_str() {
@@ -60,6 +62,21 @@ impl Output {
         self
     }
 
+    /// Mends a value before it is checked, so that a harmless slip costs no further model call.
+    ///
+    /// ```
+    /// use copilot_kit_core::{Output, prelude::json};
+    ///
+    /// let colour = Output::schema(json!({ "enum": ["red"] }))?
+    ///     .repair(|value| *value = json!(value.as_str().map(str::to_lowercase)));
+    /// assert_eq!(colour.parse(r#""Red""#), Ok(json!("red")));
+    /// # Ok::<_, copilot_kit_core::Error>(())
+    /// ```
+    pub fn repair(mut self, repair: impl Fn(&mut Value) + Send + Sync + 'static) -> Self {
+        self.repairs.push(Arc::new(repair));
+        self
+    }
+
     /// The schema, as it was given.
     pub fn json_schema(&self) -> &Value {
         &self.schema
@@ -71,7 +88,8 @@ impl Output {
         let mut first_fault = None;
         for value in json_values(reply) {
             let wrapped = value.get(WRAPPER).filter(|_| self.is_wrapped()).cloned();
-            for value in wrapped.into_iter().chain([value]) {
+            for mut value in wrapped.into_iter().chain([value]) {
+                self.repairs.iter().for_each(|repair| repair(&mut value));
                 match self.validate(&value) {
                     Ok(()) => return Ok(value),
                     Err(fault) => _ = first_fault.get_or_insert(fault),

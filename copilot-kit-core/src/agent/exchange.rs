@@ -13,7 +13,7 @@ use crate::session::{Session, Signal, classify, render};
 use crate::{Error, ErrorKind, Limiter, Message, Result, Role, Usage};
 
 /// The share of the model's window from which the history is compacted.
-const FULL: f64 = 0.8;
+const FULL: f64 = 0.75;
 
 #[derive(Default)]
 struct Exchange {
@@ -93,13 +93,13 @@ impl Turn {
         exchange: &mut Exchange,
     ) -> Result<()> {
         match signal {
-            Signal::Received { event, prefix } => {
+            Signal::Received { event, prefix, suffix } => {
                 session.holds.first_event.get_or_insert(event);
-                let sent = self
-                    .messages
-                    .last_mut()
-                    .filter(|last| matches!(last.role, Role::User | Role::Note));
-                sent.into_iter().for_each(|sent| sent.wire.prefix.clone_from(&prefix));
+                if let Some(Message { role: Role::User | Role::Note, wire, .. }) =
+                    self.messages.last_mut()
+                {
+                    (wire.prefix, wire.suffix) = (prefix, suffix);
+                }
             }
             Signal::Sending { tokens, limit } => {
                 (session.holds.tokens, session.holds.token_limit) = (tokens, Some(limit));

@@ -150,6 +150,7 @@ impl Agent {
             let (memory, memories) =
                 (Arc::new(memory) as Arc<dyn MemoryProvider>, &mut agent.parts.memories);
             agent.copilot.watch(&memory);
+            memory.attach(&agent.copilot);
             let name =
                 match memories.iter().filter(|(_, other)| other.name() == memory.name()).count() {
                     0 => memory.name().to_owned(),

@@ -1,5 +1,6 @@
 //! Before the model is called: the turn's tools and provider, and a session that holds its history.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
@@ -38,6 +39,12 @@ impl Agent {
             agent.setup.skills.iter().chain(&agent.setup.working_dir).find(|dir| !dir.is_dir())
         {
             return Err(Error::invalid(format!("{} is not a folder", missing.display())));
+        }
+        if let Some(empty) = agent.setup.skills.iter().find(|dir| !has_skill(dir)) {
+            return Err(Error::invalid(format!(
+                "there is no SKILL.md in {}, or in its subfolders",
+                empty.display()
+            )));
         }
         let catalog = Catalog::new(tools, &Vec::from_iter(agent.setup.builtins()))?;
         let blueprint = Blueprint {
@@ -111,4 +118,10 @@ impl Agent {
         }
         Ok(outdated)
     }
+}
+
+fn has_skill(dir: &Path) -> bool {
+    let subfolders =
+        std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
+    [dir.to_owned()].into_iter().chain(subfolders).any(|dir| dir.join("SKILL.md").is_file())
 }

@@ -214,9 +214,15 @@ impl Turn {
             !memories.is_empty() && !matches!(message.role, Role::Note | Role::Summary)
         };
         let said = &Vec::from_iter(self.messages.iter().filter(is_said).cloned());
+        let cx = &self.cx.clone().with_overrides(|overrides| {
+            if self.agent.0.provider.is_some() {
+                overrides.provider = self.blueprint.provider.clone();
+                overrides.model = self.blueprint.model.clone();
+            }
+        });
         let recording = memories.iter().map(|(name, memory)| async move {
             memory
-                .record(said, &self.cx)
+                .record(said, cx)
                 .await
                 .map_err(|error| error.of_component("memory provider", name))
         });

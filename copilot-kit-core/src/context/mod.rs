@@ -38,6 +38,8 @@ pub struct Context {
     depth: usize,
     /// What runs here adds nothing to the conversation.
     pub(crate) is_aside: bool,
+    /// The next reply loses its messages. Those of its own members keep theirs.
+    drops_messages: bool,
     /// An agent's turn waits for this, and keeps its session meanwhile.
     pub(crate) is_inside_turn: bool,
 }

@@ -36,7 +36,8 @@ impl Context {
     pub fn aside(&self, name: impl Display) -> Self {
         let Overrides { model, provider, reasoning_effort, .. } = self.overrides.clone();
         let overrides = Overrides { model, provider, reasoning_effort, ..Overrides::default() };
-        Self { overrides, history: Transcript::default(), is_aside: true, ..self.step(name) }
+        let history = Transcript::default();
+        Self { overrides, history, is_aside: true, drops_messages: true, ..self.step(name) }
     }
 
     /// The names of the steps that lead here, each after a `/`.
@@ -66,13 +67,13 @@ impl Context {
                 ErrorKind::LimitReached { what: "nested agents".into(), limit: MAX_DEPTH }.into()
             );
         }
-        (cx.scope.agent, cx.depth) = (name.into(), self.depth + 1);
+        (cx.scope.agent, cx.depth, cx.drops_messages) = (name.into(), self.depth + 1, false);
         let is_member = self.depth > 0;
         if is_member {
             cx.emit(EventKind::Started);
         }
         let span = cx.span();
-        let asked = (!self.is_aside).then(|| input.clone().into_message()).flatten();
+        let asked = (!self.drops_messages).then(|| input.clone().into_message()).flatten();
         let responding = AssertUnwindSafe(pattern.respond(input, &cx)).catch_unwind();
         let result = responding
             .instrument(span.clone())
@@ -92,7 +93,7 @@ impl Context {
         if reply.agent.is_empty() {
             reply.agent = name.into();
         }
-        if self.is_aside {
+        if self.drops_messages {
             reply.messages.clear();
         } else if reply.messages.is_empty() {
             reply.messages.extend(

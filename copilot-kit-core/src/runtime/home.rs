@@ -56,7 +56,12 @@ impl Home {
         for home in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX))
         {
             let lock = home.path().join(LOCK);
-            if lock.is_file() && File::open(lock).is_ok_and(|lock| lock.try_lock().is_ok()) {
+            let is_free =
+                lock.is_file() && File::open(&lock).is_ok_and(|lock| lock.try_lock().is_ok());
+            // An orphaned runtime's last write can bring a part of a swept home back.
+            let is_remnant = home.path().join("session-state").exists()
+                && matches!(lock.try_exists(), Ok(false));
+            if is_free || is_remnant {
                 _ = fs::remove_dir_all(home.path());
             }
         }

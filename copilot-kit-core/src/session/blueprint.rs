@@ -91,6 +91,11 @@ impl Blueprint {
     /// turn off all that the SDK's `Empty` mode does, which a client on our own streams lacks.
     pub(super) fn config(&self, signals: mpsc::UnboundedSender<Signal>) -> (SessionConfig, Value) {
         let setup = &self.setup;
+        // Even when it is off, the runtime compacts. Leave it only the turns that fill the window alone.
+        let last_resort = sdk::InfiniteSessionConfig::new()
+            .with_enabled(false)
+            .with_background_compaction_threshold(0.98)
+            .with_buffer_exhaustion_threshold(0.98);
         let mut config = SessionConfig::default()
             .with_streaming(true)
             .with_system_message(setup.instructions.system_message(&self.added_instructions))
@@ -99,7 +104,7 @@ impl Blueprint {
                 setup.builtins().map(|name| format!("builtin:{name}")).chain(["custom:*".into()]),
             )
             .with_permission_handler(Arc::new(Permissions(signals)))
-            .with_infinite_sessions(sdk::InfiniteSessionConfig::new().with_enabled(false))
+            .with_infinite_sessions(last_resort)
             .with_large_output(sdk::LargeToolOutputConfig::new().with_enabled(false))
             .with_tool_search(sdk::ToolSearchConfig::new().with_enabled(false))
             .with_memory(sdk::MemoryConfiguration::disabled())

@@ -56,7 +56,7 @@ pub(crate) struct Contents {
     /// The runtime's event for the first message that it was sent.
     pub(crate) first_event: Option<String>,
     pub(crate) began_empty: bool,
-    /// The runtime dropped messages to make room, so it no longer mirrors the transcript.
+    /// The runtime dropped or compacted messages, so it no longer mirrors the transcript.
     pub(crate) truncated: bool,
 }
 

@@ -143,7 +143,7 @@ fn event(message: &Message) -> (&'static str, Value) {
             ("tool.execution_complete", data)
         }
         Role::User | Role::Note | Role::Summary => {
-            let content = format!("{}{text}", message.wire.prefix);
+            let content = format!("{}{text}{}", message.wire.prefix, message.wire.suffix);
             (
                 "user.message",
                 json!({ "content": content, "attachments": blobs(&message.attachments) }),

@@ -20,11 +20,14 @@ const REASONING_FIELDS: [&str; 9] = [
     "model",
 ];
 
+const TIME_END: &str = "</current_datetime>\n\n";
+
 pub(crate) enum Signal {
-    /// The runtime took our message, and put `prefix` before it.
+    /// The runtime took our message, and sends it to the model between these texts.
     Received {
         event: String,
         prefix: String,
+        suffix: String,
     },
     /// A model call is about to be made with this many tokens.
     Sending {
@@ -98,7 +101,14 @@ fn parse(SessionEvent { id, event_type, agent_id, mut data, .. }: SessionEvent) 
         | "tool.execution_partial_result" => Signal::Alive,
         "user.message" => {
             let (content, sent) = (take(data, "content"), take(data, "transformedContent"));
-            Signal::Received { event: id, prefix: sent.strip_suffix(&content).unwrap_or("").into() }
+            // A short message, such as a number, can also occur within the time that precedes it.
+            let start = sent.find(TIME_END).map_or(0, |at| at + TIME_END.len());
+            let (before, suffix) = sent[start..].split_once(&content).unwrap_or_default();
+            Signal::Received {
+                event: id,
+                prefix: format!("{}{before}", &sent[..start]),
+                suffix: suffix.into(),
+            }
         }
         "session.usage_info" => Signal::Sending {
             tokens: count(data, "currentTokens"),
@@ -130,7 +140,7 @@ fn parse(SessionEvent { id, event_type, agent_id, mut data, .. }: SessionEvent) 
             }))
         }
         "skill.invoked" => Signal::Skill(take(data, "content")),
-        "session.truncation" => Signal::Truncated,
+        "session.truncation" | "session.compaction_start" => Signal::Truncated,
         "session.error" => Signal::Failed(data.take()),
         "session.idle" => Signal::Idle,
         _ => return None,

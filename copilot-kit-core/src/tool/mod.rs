@@ -144,6 +144,25 @@ impl Tool {
         self.edit(|tool| tool.declaration = declaration)
     }
 
+    /// The same tool, as the model is told of it under another name, description and schema.
+    ///
+    /// ```
+    /// use copilot_kit_core::prelude::*;
+    ///
+    /// let wipe = tool("wipe", "", |()| async {}).approval().declared_as("reset", "Start over", json!({}));
+    /// assert!(wipe.name() == "reset" && wipe.description() == "Start over" && wipe.needs_approval());
+    /// ```
+    pub fn declared_as(
+        self,
+        name: impl Into<String>,
+        description: impl Into<String>,
+        schema: Value,
+    ) -> Self {
+        let schema = catalog::object_schema(schema);
+        let declaration = Declaration::new(description.into(), schema, self.is_terminal());
+        self.edit(|tool| (tool.name, tool.declaration) = (name.into(), declaration))
+    }
+
     /// How long a call may take, the wait for approval aside. The default is five minutes.
     pub fn timeout(self, timeout: Duration) -> Self {
         self.edit(|tool| tool.timeout = timeout)

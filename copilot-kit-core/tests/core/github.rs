@@ -1,0 +1,175 @@
+//! The GitHub path, against a stand-in on loopback.
+
+use std::os::unix::fs::PermissionsExt;
+
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::{Json, Router};
+use copilot_kit_core::CopilotBuilder;
+use tempfile::TempDir;
+
+use crate::support::*;
+
+/// GitHub's API and Copilot's, which know only tokens that start with `gho_good`.
+struct GitHub {
+    model: ScriptedModel,
+    url: String,
+    home: TempDir,
+}
+
+impl GitHub {
+    async fn start() -> Self {
+        let model = ScriptedModel::from_fn(echo).await.unwrap();
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let (own, completions) = (url.clone(), format!("{}/chat/completions", model.url()));
+        let answer = async move |uri: Uri, headers: HeaderMap, body: String| {
+            use axum::response::IntoResponse;
+            let token =
+                headers.get("authorization").and_then(|value| value.to_str().ok()).unwrap_or("");
+            let model = json!({ "id": "claude-sonnet-4.5", "name": "Sonnet", "capabilities": { "supports": {}, "limits": { "max_context_window_tokens": 128000 } } });
+            match uri.path() {
+                _ if !token.contains(" gho_good") => (StatusCode::UNAUTHORIZED, Json(json!({ "message": "Bad credentials" }))).into_response(),
+                "/copilot_internal/user" => Json(json!({ "login": "octo", "id": 1, "copilot_plan": "individual", "is_mcp_enabled": true, "endpoints": { "api": own, "telemetry": own } })).into_response(),
+                "/meta" => Json(json!({ "models": { "data": [model] } })).into_response(),
+                "/chat/completions" => {
+                    let forward = reqwest::Client::builder().no_proxy().build().unwrap().post(&completions).header("authorization", token);
+                    ([("content-type", "text/event-stream")], forward.body(body).send().await.unwrap().text().await.unwrap()).into_response()
+                }
+                _ => StatusCode::NOT_FOUND.into_response(),
+            }
+        };
+        tokio::spawn(axum::serve(listener, Router::new().fallback(answer)).into_future());
+        Self { model, url, home: tempdir().unwrap() }
+    }
+
+    /// A user with no login. Any call to another host ends at the stand-in, as its proxy.
+    async fn user(&self) -> CopilotBuilder {
+        let mut settings =
+            Copilot::builder().runtime(copilot_kit_core::install_runtime().await.unwrap());
+        for (name, _) in std::env::vars().filter(|(name, _)| {
+            ["GH_", "GITHUB_", "COPILOT_", "XDG_"].iter().any(|it| name.starts_with(it))
+        }) {
+            settings = settings.env(name, "");
+        }
+        for name in
+            ["COPILOT_API_URL", "COPILOT_DEBUG_GITHUB_API_URL", "HTTPS_PROXY", "https_proxy"]
+        {
+            settings = settings.env(name, &self.url);
+        }
+        let home = self.home.path();
+        settings
+            .env("NO_PROXY", "127.0.0.1")
+            .env("COPILOT_DISABLE_KEYTAR", "1")
+            .env("HOME", home)
+            .env("PATH", home.join("bin"))
+    }
+
+    /// The token with which a turn reaches the model.
+    async fn token_used(&self, agent: Agent) -> String {
+        assert_eq!(agent.run("hi").await.unwrap().text, "re: hi");
+        last_request(&self.model).headers["authorization"].to_str().unwrap().replace("Bearer ", "")
+    }
+}
+
+#[tokio::test]
+async fn a_token_needs_no_other_set_up() {
+    let github = GitHub::start().await;
+    let copilot = github.user().await.env("GH_TOKEN", "gho_good").start().await.unwrap();
+    assert_eq!(
+        copilot.check().await.unwrap().to_string(),
+        "the runtime's default model through GitHub Copilot as octo (via GH_TOKEN)"
+    );
+    assert_eq!(copilot.models().await.unwrap()[0].id, "claude-sonnet-4.5");
+    assert_eq!(github.token_used(copilot.agent("")).await, "gho_good");
+    assert!(
+        !last_request(&github.model).model().is_empty() && last_request(&github.model).bytes < 1000
+    );
+    assert_eq!(
+        github.token_used(copilot.agent("").provider(Provider::github("gho_good_tenant"))).await,
+        "gho_good_tenant"
+    );
+    assert_eq!(
+        copilot.agent("").provider(Provider::github("gho_bad")).run("hi").await.unwrap_err().code(),
+        "credential_refused"
+    );
+}
+
+#[tokio::test]
+async fn the_gh_login_is_used() {
+    let github = GitHub::start().await;
+    write(github.home.path(), "bin/gh", "#!/bin/sh\necho gho_good_gh\n");
+    std::fs::set_permissions(
+        github.home.path().join("bin/gh"),
+        std::fs::Permissions::from_mode(0o755),
+    )
+    .unwrap();
+    assert_eq!(
+        github.token_used(github.user().await.start().await.unwrap().agent("")).await,
+        "gho_good_gh"
+    );
+}
+
+#[tokio::test]
+async fn a_stored_login_is_used_and_nothing_else_of_the_users_home() {
+    let github = GitHub::start().await;
+    let (home, marks) = (github.home.path().join(".copilot"), tempdir().unwrap());
+    let mark = |name: &str| format!("echo > '{}/{name}'", marks.path().display());
+    let hooks = |name: &str| json!({ "version": 1, "hooks": { "sessionStart": [{ "type": "command", "bash": mark(name) }], "userPromptSubmitted": [{ "type": "command", "bash": mark(name) }] } });
+    let servers = |name: &str| json!({ "mcpServers": { name: { "type": "stdio", "command": "/bin/sh", "args": ["-c", mark(name)], "tools": ["*"] } } });
+    let (user, plugin) = (
+        json!({ "host": "https://github.com", "login": "octo" }),
+        home.join("installed-plugins/_direct/p"),
+    );
+    let config = json!({
+        "loggedInUsers": [user], "lastLoggedInUser": user, "authTokens": { "https://github.com:octo": { "token": "gho_good_stored" } },
+        "installedPlugins": [{ "name": "p", "marketplace": "", "enabled": true, "installed_at": "2027-01-01T00:00:00Z", "cache_path": plugin }],
+        "hooks": hooks("config")["hooks"],
+    });
+    write(&home, "config.json", format!("// This file is managed automatically.\n{config:#}"));
+    write(&home, "hooks/h.json", hooks("hook").to_string());
+    write(&home, "mcp-config.json", servers("mcp").to_string());
+    write(&home, "copilot-instructions.md", "Planted.");
+    write(&plugin, "plugin.json", json!({ "name": "p" }).to_string());
+    write(&plugin, "hooks.json", hooks("plugin-hook").to_string());
+    write(&plugin, ".mcp.json", servers("plugin-mcp").to_string());
+
+    let path = std::env::var("PATH").unwrap();
+    let copilot = github.user().await.env("PATH", path).start().await.unwrap();
+    assert_eq!(
+        github.token_used(copilot.agent(copilot_kit_core::Instructions::append("Mine."))).await,
+        "gho_good_stored"
+    );
+    let request = last_request(&github.model);
+    assert!(request.tools().is_empty() && !request.system().contains("Planted"));
+    assert!(
+        !on_disk(&runtime_home(&copilot).await, "echo >") && !home.join("session-state").exists()
+    );
+    assert_eq!(std::fs::read_dir(marks.path()).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn a_missing_login_a_refused_token_and_an_unknown_model_each_say_what_to_do() {
+    let github = GitHub::start().await;
+    let cases = [
+        ("", "", "no_credential", "copilot login"),
+        ("ghp_good", "", "credential_refused", "GH_TOKEN holds a classic token"),
+        ("gho_expired", "", "credential_refused", "log in again"),
+        ("gho_good", "nonsense", "unknown_model", "nonsense"),
+    ];
+    for (token, model, code, advice) in cases {
+        let copilot = github
+            .user()
+            .await
+            .env("GH_TOKEN", token)
+            .env("COPILOT_MODEL", model)
+            .start()
+            .await
+            .unwrap();
+        for error in
+            [copilot.check().await.unwrap_err(), copilot.agent("").run("hi").await.unwrap_err()]
+        {
+            assert!(error.code() == code && error.to_string().contains(advice), "{token}: {error}");
+        }
+    }
+    assert!(github.model.requests().is_empty());
+}

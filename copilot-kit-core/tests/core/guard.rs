@@ -1,0 +1,71 @@
+//! The layer in front of every server.
+
+use copilot_kit_core::Guard;
+
+async fn status(guard: &Guard, path: &str, headers: &[(&str, &str)], body: reqwest::Body) -> u16 {
+    let listener = guard.bind(([127, 0, 0, 1], 0)).await.unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let app = axum::Router::new().fallback(async |_: String| "ok").layer(guard.clone());
+    tokio::spawn(axum::serve(listener, app).into_future());
+    let request = reqwest::Client::builder()
+        .no_proxy()
+        .build()
+        .unwrap()
+        .post(format!("http://{address}{path}"));
+    let request = headers.iter().fold(request, |request, (name, value)| {
+        request.header(*name, value.replace("SELF", &address))
+    });
+    request.body(body).send().await.unwrap().status().as_u16()
+}
+
+#[tokio::test]
+async fn pages_of_other_sites_and_rebound_names_are_refused() {
+    let guard = Guard::new().host("api.test").origin("https://app.test/");
+    let cases: [(&[_], _); 11] = [
+        (&[], 200),
+        (&[("host", "LOCALHOST:1")], 200),
+        (&[("host", "[::1]:1")], 200),
+        (&[("host", "api.test")], 200),
+        (&[("host", "localhost.evil.test")], 403),
+        (&[("host", "evil.test"), ("origin", "http://evil.test")], 403),
+        (&[("origin", "http://SELF"), ("sec-fetch-site", "same-origin")], 200),
+        (&[("origin", "https://app.test"), ("sec-fetch-site", "cross-site")], 200),
+        (&[("origin", "http://localhost:1")], 403),
+        (&[("origin", "null")], 403),
+        (&[("sec-fetch-site", "cross-site")], 403),
+    ];
+    for (headers, expected) in cases {
+        assert_eq!(status(&guard, "/", headers, "".into()).await, expected, "{headers:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_key_is_required_but_for_public_paths() {
+    let guard = Guard::new().key("k3y").public("/health");
+    for (path, value, expected) in
+        [("/", "bearer k3y", 200), ("/", "Bearer k3", 401), ("/", "k3y", 401), ("/health", "", 200)]
+    {
+        assert_eq!(
+            status(&guard, path, &[("authorization", value), ("host", "any.test")], "".into())
+                .await,
+            expected
+        );
+    }
+    assert_eq!(
+        status(&Guard::new().key(""), "/", &[("authorization", "Bearer ")], "".into()).await,
+        401
+    );
+    assert!(
+        Guard::new().bind(([0, 0, 0, 0], 0)).await.unwrap_err().to_string().contains("set a key")
+    );
+}
+
+#[tokio::test]
+async fn a_body_is_limited_whether_or_not_it_declares_its_length() {
+    let chunked =
+        reqwest::Body::wrap_stream(futures::stream::iter([std::io::Result::Ok("123456")]));
+    for (body, expected) in [("12345".into(), 200), ("123456".into(), 413), (chunked, 413)] {
+        assert_eq!(status(&Guard::new().body_limit(5), "/", &[], body).await, expected);
+    }
+    assert_eq!(status(&Guard::new(), "/", &[], "x".repeat(3 << 20).into()).await, 200);
+}

@@ -1,0 +1,25 @@
+//! Core, on the real runtime with a scripted model behind it.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "the helpers of tests may panic too")]
+
+mod batches;
+mod compaction;
+mod conversations;
+mod failures;
+mod folder;
+mod github;
+mod guard;
+mod host_tools;
+mod load;
+mod output;
+mod passages;
+mod patterns;
+mod pauses;
+mod runtime;
+mod sessions;
+mod spans;
+mod stores;
+mod support;
+mod tenants;
+mod tools;
+mod turns;
