@@ -53,6 +53,10 @@ pub use load::MAX_FILE_BYTES;
 pub use rerank::HttpReranker;
 pub use rerank::Reranker;
 
+#[cfg(all(doctest, feature = "http", feature = "postgres"))]
+#[doc = include_str!("../../docs/rag.md")]
+struct Page;
+
 /// In hexadecimal.
 fn sha256(bytes: &[u8]) -> String {
     use sha2::Digest;

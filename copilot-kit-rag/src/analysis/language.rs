@@ -90,8 +90,11 @@ impl Language {
         if self.code == "en" {
             return (stem, None);
         }
-        let end = stem.char_indices().nth(OPENING_CHARS - 1).map(|(at, c)| at + c.len_utf8());
-        let opening = end.map(|end| [self.code, "_", &stem[..end], "_"].concat());
+        let opening: String = word.chars().take(OPENING_CHARS).collect();
+        let opening = (opening.chars().count() == OPENING_CHARS).then(|| {
+            let opening = if self.script == Latin { unaccented(&opening) } else { opening };
+            [self.code, "_", &opening, "_"].concat()
+        });
         ([self.code, "_", &stem].concat(), opening)
     }
 

@@ -1,9 +1,10 @@
 //! Searching: embed the query, rank, rerank.
 
 use async_trait::async_trait;
-use copilot_kit_core::{Context, Error, Passage, Result, Retriever};
+use copilot_kit_core::{Context, Error, Passage, Result, Retriever, Role};
 
 use super::Index;
+use super::follow_up::LOOK_BACK;
 use crate::backend::Query;
 use crate::embed::bad_output;
 use crate::embed_query;
@@ -104,7 +105,9 @@ fn clipped(query: &str) -> &str {
 impl Retriever for Index {
     /// Searches as the turn's owner, and reads a follow-up together with what was asked before.
     async fn retrieve(&self, query: &str, cx: &Context) -> Result<Vec<Passage>> {
-        let earlier: Vec<String> = Vec::new();
+        let said = cx.history().recent(LOOK_BACK * 2).await?;
+        let asked = said.iter().filter(|message| message.role == Role::User);
+        let earlier: Vec<_> = asked.map(|message| &message.text).collect();
         self.owned_by(cx.owner().clone()).search_after(&earlier, query).await
     }
 }

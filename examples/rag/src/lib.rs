@@ -1,1 +1,0 @@
-//! Examples of `copilot-kit-rag`: see the `examples` folder.
