@@ -1,0 +1,53 @@
+//! The form of every record that this crate writes: JSON, under a format number.
+
+use copilot_kit_core::{Error, Result};
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+const FORMAT: u32 = 1;
+
+/// What is known of a user from earlier conversations.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct UserSummary {
+    /// A few bullet points.
+    pub text: String,
+    /// When it was last written.
+    pub updated: Timestamp,
+}
+
+impl UserSummary {
+    /// The kind of its records, which Redis lays out in a way of their own.
+    pub(crate) const KIND: &str = "summary";
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stamped<T> {
+    format: u32,
+    data: T,
+}
+
+pub(crate) fn encode(data: &impl Serialize) -> Result<String> {
+    Ok(serde_json::to_string(&Stamped { format: FORMAT, data })?)
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(json: &str) -> Result<T> {
+    let cause = match serde_json::from_str(json) {
+        Ok(Stamped { format: FORMAT, data }) => return Ok(data),
+        other => other.err(),
+    };
+    Err(match (serde_json::from_str(json), cause) {
+        (Ok(Stamped { format, data: serde::de::IgnoredAny }), _) if format != FORMAT => {
+            wrong_format("a stored memory", format, FORMAT)
+        }
+        (_, cause) => {
+            let cause = cause.map(|cause| cause.to_string()).unwrap_or_default();
+            Error::other(format!("a stored memory cannot be read: {cause}"))
+        }
+    })
+}
+
+pub(crate) fn wrong_format(what: &str, found: u32, known: u32) -> Error {
+    Error::invalid(format!("{what} has format {found}, and this version reads {known}"))
+}
