@@ -10,9 +10,10 @@ use tokio::process::{Child, Command};
 
 /// The built example, with its data in `data` and no model, login or service of the developer's.
 pub fn example(name: &str, data: &Path) -> Result<Command> {
-    let tests = std::env::current_exe()?;
-    let mut command =
-        Command::new(tests.ancestors().nth(2).unwrap_or(&tests).join("examples").join(name));
+    // Tests are built in the profile's `deps` folder, and benchmarks in the profile's own.
+    let own = std::env::current_exe()?;
+    let profile = own.ancestors().skip(1).find(|dir| !dir.ends_with("deps")).unwrap_or(&own);
+    let mut command = Command::new(profile.join("examples").join(name));
     for (variable, _) in std::env::vars_os() {
         let prefixes = [
             "COPILOT_PROVIDER",

@@ -25,9 +25,9 @@ pub async fn copilot() -> Result<Copilot> {
 /// Like [`copilot`], with settings.
 pub async fn start(settings: CopilotBuilder) -> Result<Copilot> {
     let copilot = settings.clone().start().await?;
-    match copilot.check().await {
-        Err(error) if matches!(error.kind(), ErrorKind::NoCredential) => {}
-        checked => return checked.map(|_| copilot),
+    // Any other fault of the credential is for the first turn to report.
+    if !copilot.check().await.is_err_and(|error| matches!(error.kind(), ErrorKind::NoCredential)) {
+        return Ok(copilot);
     }
     eprintln!("{STAND_IN_NOTICE}");
     let model = ScriptedModel::from_fn(stand_in::answer).await?.unrecorded();
