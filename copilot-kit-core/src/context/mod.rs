@@ -140,6 +140,11 @@ impl Context {
         self.values.get()
     }
 
+    /// All of the caller's own values, to hand to [another run](crate::Run::values).
+    pub fn values(&self) -> &http::Extensions {
+        &self.values
+    }
+
     /// Cancelled when the run is. Futures are dropped anyway, so only spawned work needs it.
     pub fn cancellation(&self) -> &CancellationToken {
         &self.cancellation
@@ -182,6 +187,24 @@ impl Context {
     /// Adds a value, in place of any other of its type.
     pub fn with_value<T: Clone + Send + Sync + 'static>(mut self, value: T) -> Self {
         self.values.insert(value);
+        self
+    }
+
+    /// Adds several values, such as the extensions of an HTTP request.
+    pub fn with_values(mut self, values: http::Extensions) -> Self {
+        self.values.extend(values);
+        self
+    }
+
+    /// Answers each [request](Self::request) at once, as [`Run::on_request`](crate::Run::on_request) does.
+    pub fn with_on_request<F>(
+        mut self,
+        answer: impl Fn(Request) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output: Into<Answer>> + Send + 'static,
+    {
+        self.on_request = Some(crate::run::answering(answer));
         self
     }
 

@@ -206,3 +206,32 @@ impl Context {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Answers with the number of messages in its member's reply.
+    struct Counter(Option<Box<Counter>>);
+
+    #[crate::async_trait]
+    impl AgentPattern for Counter {
+        fn name(&self) -> &str {
+            "counter"
+        }
+
+        async fn respond(&self, input: Input, cx: &Context) -> Result<Reply> {
+            let Some(member) = &self.0 else { return Ok(Reply::new("leaf")) };
+            Ok(Reply::new(
+                cx.step("member").run(&**member, input).await?.messages.len().to_string(),
+            ))
+        }
+    }
+
+    #[tokio::test]
+    async fn a_pattern_in_an_aside_still_gets_its_members_messages() {
+        let pattern = Counter(Some(Box::new(Counter(None))));
+        let reply = Context::default().aside("side").run(&pattern, "hello").await.unwrap();
+        assert_eq!((reply.text.as_str(), reply.messages.len()), ("2", 0));
+    }
+}
