@@ -1,0 +1,178 @@
+//! Members that answer side by side.
+
+use std::sync::Arc;
+
+use copilot_kit_core::{AgentPattern, Citation, Context, Error, Input, Output, Reply, Result};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::PatternEvent;
+use crate::prompt::{followed_by, quote, task};
+use crate::schedule::{PARALLELISM, Schedule, attempt};
+use crate::seat::{answering, helping};
+use crate::team::{Member, Team, details, pattern};
+
+/// Gives all its members the same input at once, and merges their answers: by default, each under
+/// its member's name.
+///
+/// A member that fails is named in the [`Outcomes`], and the others' answers stand. Only if all
+/// fail does the run, with the first one's error.
+///
+/// ```no_run
+/// # use copilot_kit_core::prelude::*;
+/// # async fn example(judges: Vec<Agent>) -> Result<()> {
+/// let vote = copilot_kit_agents::Concurrent::new(judges).each::<bool>().aggregate(|votes| async move {
+///     let ayes = votes.iter().filter(|vote| vote.value() == Some(true)).count();
+///     Ok(format!("{ayes} of {} agree", votes.len()))
+/// });
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Concurrent {
+    team: Team,
+    parallelism: usize,
+    each: Option<fn() -> Result<Output>>,
+    merge: Merge,
+}
+
+#[derive(Clone)]
+enum Merge {
+    Sections,
+    Function(Arc<dyn Fn(Vec<Outcome>) -> BoxFuture<'static, Result<String>> + Send + Sync>),
+    Member(Member),
+}
+
+/// What each member of a [`Concurrent`] gave.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Outcomes {
+    /// In the order of the members.
+    pub outcomes: Vec<Outcome>,
+}
+
+/// One member's answer, or its failure.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The member.
+    pub agent: String,
+    /// Its answer. Empty if it failed.
+    pub text: String,
+    /// The passages that its answer cites.
+    pub citations: Vec<Citation>,
+    /// Why it failed.
+    pub error: Option<String>,
+}
+
+pattern!(Concurrent);
+details!(Outcomes);
+
+impl Outcome {
+    /// The answer as the type that [`Concurrent::each`] asked for. `None` if the member failed.
+    pub fn value<T: DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_str(&self.text).ok()
+    }
+
+    fn new(member: &Member, ended: &Result<Reply>) -> Self {
+        let (text, citations) =
+            ended.as_ref().map(|it| (it.text.clone(), it.citations.clone())).unwrap_or_default();
+        let error = ended.as_ref().err().map(Error::to_string);
+        Self { agent: member.name().into(), text, citations, error }
+    }
+
+    fn told(&self) -> String {
+        self.error.as_ref().map_or(self.text.clone(), |error| format!("(It failed: {error})"))
+    }
+}
+
+impl Concurrent {
+    /// These members. It is named `concurrent`.
+    pub fn new(members: impl IntoIterator<Item: AgentPattern>) -> Self {
+        let team = Team::new("concurrent", members);
+        Self { team, parallelism: PARALLELISM, each: None, merge: Merge::Sections }
+    }
+
+    /// Adds a member of any type.
+    pub fn member(mut self, member: impl AgentPattern) -> Self {
+        self.team.add(member);
+        self
+    }
+
+    /// How many members run at once. The default is 64.
+    pub fn parallelism(self, parallelism: usize) -> Self {
+        Self { parallelism, ..self }
+    }
+
+    /// Asks each member for a `T`, which [`Outcome::value`] reads.
+    pub fn each<T: JsonSchema + DeserializeOwned>(self) -> Self {
+        Self { each: Some(Output::of::<T>), ..self }
+    }
+
+    /// Merges with a function, which gets the outcomes in the order of the members.
+    pub fn aggregate<F>(self, merge: impl Fn(Vec<Outcome>) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String>> + Send + 'static,
+    {
+        Self { merge: Merge::Function(Arc::new(move |outcomes| merge(outcomes).boxed())), ..self }
+    }
+
+    /// Merges with an agent, which gets the input and the outcomes.
+    pub fn synthesizer(mut self, synthesizer: impl AgentPattern) -> Self {
+        self.merge = Merge::Member(self.team.enlist(synthesizer));
+        self
+    }
+
+    async fn answer(&self, input: Input, cx: &Context) -> Result<Reply> {
+        self.team.check_not_empty()?;
+        if matches!(self.merge, Merge::Sections) && cx.overrides().output.is_some() {
+            return Err(Error::invalid(format!(
+                "`{}` has several answers: for one typed answer, give it a `synthesizer` or an \
+                 `aggregate`",
+                self.team.name
+            )));
+        }
+        self.team.check_shape("concurrent", [], cx).await?;
+        let input = task(input, cx).await?;
+        let outcomes = cx.step("members").once(|cx| self.gather(&input, cx)).await?;
+        let reply = match &self.merge {
+            Merge::Sections => {
+                let section = |it: &Outcome| format!("## {}\n\n{}", it.agent, it.told());
+                Reply::new(Vec::from_iter(outcomes.iter().map(section)).join("\n\n"))
+            }
+            Merge::Function(merge) => {
+                Reply::new(cx.step("aggregate").once(|_| merge(outcomes.clone())).await?)
+            }
+            Merge::Member(synthesizer) => {
+                let answers = outcomes.iter().map(|it| quote(&it.agent, &it.told()));
+                answering(cx, "synthesis").run(synthesizer, followed_by(&input, answers)).await?
+            }
+        };
+        Outcomes { outcomes }.attach(reply)
+    }
+
+    async fn gather(&self, input: &Input, cx: Context) -> Result<Vec<Outcome>> {
+        let output = self.each.map(|output| output()).transpose()?;
+        let mut schedule = Schedule::new(self.parallelism);
+        for (member, number) in self.team.members.iter().zip(1_usize..) {
+            let seat = helping(&cx, number).with_overrides(|it| it.output.clone_from(&output));
+            schedule.add(async move {
+                Ok((number, member, attempt(member, input.clone(), seat).await?))
+            });
+        }
+        let mut all = Vec::new();
+        while let Some((number, member, ended)) = schedule.next().await? {
+            let outcome = Outcome::new(member, &ended);
+            PatternEvent::Outcome(outcome.clone()).emit(&cx)?;
+            all.push((number, outcome, ended.err()));
+        }
+        all.sort_by_key(|(number, ..)| *number);
+        let (outcomes, errors): (_, Vec<_>) =
+            all.into_iter().map(|(_, it, error)| (it, error)).unzip();
+        let if_all_failed = Option::<Vec<Error>>::from_iter(errors);
+        if_all_failed.into_iter().flatten().next().map_or(Ok(outcomes), Err)
+    }
+}

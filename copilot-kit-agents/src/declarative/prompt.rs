@@ -1,0 +1,157 @@
+//! `kind: Prompt`: one agent, and its model.
+
+use copilot_kit_core::{Agent, Error, Provider};
+use serde_saphyr::Spanned;
+
+use super::file::{Connection, Definition, Form, Model, Text, folded, value};
+use super::{Checked, Declarative, only, schema, unbound, wrong};
+
+impl Declarative {
+    pub(super) fn prompt(&self, it: &Definition) -> Checked<Agent> {
+        let instructions =
+            [&it.instructions, &it.additional_instructions].into_iter().filter_map(value);
+        let mut agent = self.copilot.agent(Vec::from_iter(instructions).join("\n\n"));
+        agent = match &it.model {
+            None => agent,
+            Some(Spanned { value: Form::Word(id), .. }) => agent.model(id),
+            Some(Spanned { value: Form::Map(model), .. }) => self.model(agent, model)?,
+            Some(list) => return Err(wrong(list, "`model` must be an id or a mapping")),
+        };
+        for entry in it.tools.iter().flat_map(|tools| &tools.value) {
+            agent = self.equip(agent, entry)?;
+        }
+        if let Some(shape) = it.input_schema.as_ref().map(schema::output).transpose()? {
+            agent = agent.around_run(move |input, cx, next| {
+                let checked =
+                    if input.is_none() { Ok(()) } else { shape.parse(&input.text).map(drop) };
+                async move {
+                    checked.map_err(|why| {
+                        Error::invalid(format!("the input does not fit `inputSchema`: {why}"))
+                    })?;
+                    next.run(input, cx).await
+                }
+            });
+        }
+        if let Some(shape) = it.output_schema.as_ref().map(schema::output).transpose()? {
+            agent = agent.around_run(move |input, cx, next| {
+                let cx = cx.with_overrides(|run| _ = run.output.get_or_insert(shape.clone()));
+                async move { next.run(input, cx).await }
+            });
+        }
+        Ok(agent)
+    }
+
+    fn model(&self, mut agent: Agent, model: &Model) -> Checked<Agent> {
+        let mut provider = match (&model.connection, &model.provider) {
+            (Some(connection), name) => Some(self.connection(connection, name.as_ref())?),
+            (None, Some(name)) => match self.providers.get(&name.value) {
+                Some(bound) => Some(bound.clone()),
+                None if matches!(&*folded(&name.value), "copilot" | "githubcopilot") => None,
+                None => return Err(unbound("provider", name, self.providers.keys())),
+            },
+            (None, None) => None,
+        };
+        let needs_provider = |name| format!("`{name}` needs a `connection` or a bound `provider`");
+        if let Some(api) = &model.api_type {
+            provider = match &*folded(&api.value) {
+                "chat" => provider,
+                "responses" => {
+                    Some(provider.ok_or(wrong(api, needs_provider("apiType")))?.responses_api())
+                }
+                _ => {
+                    return Err(wrong(
+                        api,
+                        format!("the `apiType` `{}` is not Chat or Responses", api.value),
+                    ));
+                }
+            };
+        }
+        for (name, option) in model.options.iter().flatten() {
+            match (name.as_str(), &option.value) {
+                (_, serde_json::Value::Null)
+                | ("allowMultipleToolCalls", serde_json::Value::Bool(true)) => {}
+                ("reasoningEffort", effort) => {
+                    agent = agent.reasoning_effort(
+                        effort.as_str().ok_or(wrong(option, "`reasoningEffort` must be a word"))?,
+                    );
+                }
+                ("maxOutputTokens", tokens) => {
+                    let tokens =
+                        tokens.as_u64().and_then(|it| it.try_into().ok()).filter(|it| *it > 0);
+                    let tokens = tokens.ok_or(wrong(
+                        option,
+                        "`maxOutputTokens` must be a positive whole number",
+                    ))?;
+                    provider = Some(
+                        provider
+                            .ok_or(wrong(option, needs_provider(name)))?
+                            .max_output_tokens(tokens),
+                    );
+                }
+                _ => {
+                    return Err(wrong(
+                        option,
+                        format!("the Copilot runtime cannot honour the option `{name}`: remove it"),
+                    ));
+                }
+            }
+        }
+        Ok(provider
+            .into_iter()
+            .fold(value(&model.id).into_iter().fold(agent, Agent::model), Agent::provider))
+    }
+
+    fn connection(&self, at: &Spanned<Connection>, provider: Option<&Text>) -> Checked<Provider> {
+        let it = &at.value;
+        let kind = value(&it.kind).ok_or(wrong(at, "a connection needs a `kind`"))?;
+        let allow = |own: &[&str]| {
+            only(
+                &[own, &["kind", "usageDescription"]].concat(),
+                &it.fields(),
+                format!("a connection of kind `{kind}`"),
+            )
+        };
+        let key = match &*folded(&kind) {
+            "reference" | "remote" => {
+                allow(&["name"])?;
+                let name =
+                    it.name.as_ref().ok_or(wrong(at, "it needs the `name` of a bound provider"))?;
+                let bound = self.providers.get(&name.value).cloned();
+                return bound.ok_or_else(|| unbound("provider", name, self.providers.keys()));
+            }
+            "key" | "apikey" => {
+                allow(&["endpoint", "apiKey", "key"])?;
+                Some(
+                    value(&it.api_key)
+                        .or(value(&it.key))
+                        .ok_or(wrong(at, "it needs an `apiKey`"))?,
+                )
+            }
+            "anonymous" => allow(&["endpoint"]).map(|()| None)?,
+            _ => {
+                return Err(wrong(
+                    at,
+                    format!("`{kind}` is not one of key, anonymous, reference, remote"),
+                ));
+            }
+        };
+        let endpoint = value(&it.endpoint);
+        let provider = match (provider.map(|name| folded(&name.value)).as_deref(), endpoint) {
+            (None | Some("openai"), Some(endpoint)) => Provider::openai(endpoint),
+            (Some("openai"), None) => Provider::openai("https://api.openai.com/v1"),
+            (Some("anthropic"), url) => {
+                Provider::anthropic(url.unwrap_or("https://api.anthropic.com".into()))
+            }
+            (Some("azureopenai"), Some(endpoint)) => Provider::azure(endpoint),
+            (None | Some("azureopenai"), None) => return Err(wrong(at, "it needs an `endpoint`")),
+            (Some(_), _) => {
+                let name = provider.map_or("", |name| &name.value);
+                return Err(wrong(
+                    at,
+                    format!("the provider `{name}` is not OpenAI, AzureOpenAI or Anthropic"),
+                ));
+            }
+        };
+        Ok(key.into_iter().fold(provider, Provider::api_key))
+    }
+}

@@ -1,0 +1,172 @@
+//! Agents that pass a conversation among themselves.
+
+use copilot_kit_core::{
+    AgentPattern, Context, EventKind, Input, Message, Reply, Result, Role, Tool, ToolOutput,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::Fault;
+use crate::team::{Member, Team, details, pattern};
+
+pub(crate) const TOOL_PREFIX: &str = "handoff_to_";
+
+/// Lets the agent that has the conversation pass it on, by a `handoff_to_NAME` tool for each edge.
+///
+/// The next agent has the whole conversation and its own tools, and keeps the user's next turn.
+///
+/// ```no_run
+/// # use copilot_kit_core::prelude::*;
+/// # async fn example(front: Agent, billing: Agent, tech: Agent) -> Result<()> {
+/// let desk = copilot_kit_agents::Handoff::new(front).to(billing).to(tech).edge("tech", "billing");
+/// let reply = desk.conversation("ticket-42").run("I was charged twice.").await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Handoff {
+    team: Team,
+    edges: Vec<(String, String)>,
+    max_handoffs: usize,
+}
+
+/// The way that one turn of a [`Handoff`] took.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Trail {
+    /// Who had the conversation, from the one who took the turn to the one who answered.
+    pub path: Vec<String>,
+}
+
+pattern!(Handoff);
+details!(Trail);
+
+impl Handoff {
+    /// The agent that takes a conversation's first turn. It is named `handoff`.
+    pub fn new(first: impl AgentPattern) -> Self {
+        Self { team: Team::new("handoff", [first]), edges: Vec::new(), max_handoffs: 10 }
+    }
+
+    /// Adds a member that the first agent can hand off to, and that can hand back.
+    pub fn to(self, member: impl AgentPattern) -> Self {
+        let (first, name) = (self.first().to_owned(), member.name().to_owned());
+        self.member(member).edge(&first, &name).edge(name, first)
+    }
+
+    /// Adds a member that has only the edges that [`edge`](Self::edge) gives it.
+    pub fn member(mut self, member: impl AgentPattern) -> Self {
+        self.team.add(member);
+        self
+    }
+
+    /// Lets one member hand off to another.
+    pub fn edge(mut self, from: impl Into<String>, to: impl Into<String>) -> Self {
+        let edge = (from.into(), to.into());
+        if !self.edges.contains(&edge) {
+            self.edges.push(edge);
+        }
+        self
+    }
+
+    /// The most handoffs in one turn. One more fails it with [`Fault::TooManyHandoffs`]. The
+    /// default is 10.
+    pub fn max_handoffs(self, max_handoffs: usize) -> Self {
+        Self { max_handoffs, ..self }
+    }
+
+    fn first(&self) -> &str {
+        self.team.members[0].name()
+    }
+
+    fn targets<'a>(&'a self, of: &str) -> Vec<&'a str> {
+        self.edges.iter().filter(|(from, _)| from == of).map(|(_, to)| to.as_str()).collect()
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        self.team.check_names()?;
+        for (from, to) in &self.edges {
+            self.team.get(from).and(self.team.get(to))?;
+        }
+        let (mut unreached, mut reached) =
+            (self.team.names().split_off(1), vec![self.first().to_owned()]);
+        while let Some(from) = reached.pop() {
+            let targets = self.targets(&from);
+            reached.extend(unreached.extract_if(.., |name| targets.contains(&name.as_str())));
+        }
+        if unreached.is_empty() {
+            return Ok(());
+        }
+        let faults = unreached.iter().map(|name| format!("no edge leads to `{name}`")).collect();
+        Err(Fault::Malformed { pattern: self.team.name.clone(), faults }.into())
+    }
+
+    async fn answer(&self, mut input: Input, cx: &Context) -> Result<Reply> {
+        self.check()?;
+        let edges = self.edges.iter().map(|(from, to)| format!("{from} -> {to}"));
+        self.team.check_shape("handoff", edges, cx).await?;
+        let key = format!("handoff:{}:{}", self.team.name, self.first());
+        let mut holder = cx.step("holder").once(|_| async { self.holder(&key, cx) }).await?;
+        let (mut path, mut messages) = (Vec::new(), Vec::new());
+        loop {
+            path.push(holder.clone());
+            let targets = self.targets(&holder);
+            let tools = targets.iter().map(|name| self.team.get(name).map(handoff_tool));
+            let tools = Result::<Vec<_>>::from_iter(tools)?;
+            let seat = cx.step(path.len()).with_history(cx.history().extended(messages.clone()));
+            let seat = seat.with_overrides(|overrides| {
+                // An outer handoff may have a member of the same name.
+                overrides.tools.retain(|outer| tools.iter().all(|own| own.name() != outer.name()));
+                overrides.tools.extend(tools);
+            });
+            let asked = std::mem::replace(&mut input, Input::none());
+            let mut reply = seat.run(self.team.get(&holder)?, asked).await?;
+            messages.append(&mut reply.messages);
+
+            let handed = reply.ended_by.as_ref().and_then(|call| {
+                let to = call.name.strip_prefix(TOOL_PREFIX).filter(|to| targets.contains(to))?;
+                Some((to.to_owned(), call.arguments["reason"].as_str().map(str::to_owned)))
+            });
+            let Some((to, reason)) = handed else {
+                if cx.state::<String>(&key)?.as_deref().unwrap_or(self.first()) != holder {
+                    cx.set_state(&key, &holder)?;
+                }
+                reply.messages = messages;
+                return Trail { path }.attach(reply);
+            };
+            if path.len() > self.max_handoffs {
+                return Err(Fault::TooManyHandoffs { limit: self.max_handoffs, path }.into());
+            }
+            // A member that is a pattern leaves an answer, perhaps empty, in place of its call.
+            if messages.last().is_some_and(|last| last.role == Role::Assistant) {
+                messages.pop_if(|last| last.text.is_empty());
+                messages.push(Message::new(Role::Note, handed_to(&to)));
+            }
+            let event = EventKind::Handoff { to: to.clone(), reason };
+            let announce = |cx: Context| async move {
+                cx.emit(event);
+                Ok(())
+            };
+            seat.step("handoff").once(announce).await?;
+            holder = to;
+        }
+    }
+
+    /// Who answered last in this conversation, if that is still a member.
+    fn holder(&self, key: &str, cx: &Context) -> Result<String> {
+        let last = cx.state::<String>(key)?.filter(|_| !cx.history().is_empty());
+        Ok(last.filter(|name| self.team.get(name).is_ok()).unwrap_or(self.first().into()))
+    }
+}
+
+fn handoff_tool(to: &Member) -> Tool {
+    let name = to.name();
+    let description = format!("Hand the conversation to {name}. {}", to.description());
+    let reason = json!({ "type": "string", "description": "Why, and what they should know." });
+    let (schema, result) = (json!({ "properties": { "reason": reason } }), handed_to(name));
+    let handler = move |_, _| std::future::ready(Ok(ToolOutput::text(&result)));
+    Tool::new(format!("{TOOL_PREFIX}{name}"), description.trim_end(), schema, handler).terminal()
+}
+
+fn handed_to(name: &str) -> String {
+    format!("The conversation is now with {name}. As {name}, go on helping the user.")
+}

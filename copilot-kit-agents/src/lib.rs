@@ -1,0 +1,67 @@
+//! Ways for agents to work together.
+//!
+//! ```no_run
+//! use copilot_kit_agents::Handoff;
+//! use copilot_kit_core::prelude::*;
+//!
+//! # #[tokio::main] async fn main() -> Result<()> {
+//! let copilot = Copilot::start().await?;
+//! let front = copilot.agent("Greet the customer.").named("front");
+//! let billing = copilot.agent("Settle invoices.").named("billing").described("Invoices, refunds");
+//!
+//! let desk = Handoff::new(front).to(billing);
+//! println!("{}", desk.conversation("ticket-42").run("I was charged twice.").await?);
+//! # Ok(()) }
+//! ```
+//!
+//! Each pattern is an [`AgentPattern`](copilot_kit_core::AgentPattern), and takes any other as a
+//! member. So it runs, streams, extracts and holds conversations as an agent does. In a conversation
+//! it can pause, and it survives a crash.
+//!
+//! | Pattern | Who decides what happens next |
+//! |---|---|
+//! | [`Sequential`], [`Concurrent`] | You: one after another, or all at once |
+//! | [`Workflow`] | You: a graph of agents and functions |
+//! | [`Coordinator`] | A router picks one specialist |
+//! | [`Orchestrator`] | A planner splits the goal into sub-tasks |
+//! | [`Handoff`] | The agent that has the conversation passes it on |
+//! | [`GroupChat`] | A rotation, a function or a manager picks each speaker |
+//! | [`IntoTool`] | An agent calls another as a tool |
+//!
+//! [`Human`] is a member that asks a person. The `yaml` feature adds `Declarative`, which reads
+//! agents and patterns from files.
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+mod choice;
+mod concurrent;
+mod coordinator;
+#[cfg(feature = "yaml")]
+mod declarative;
+mod event;
+mod fault;
+mod group_chat;
+mod handoff;
+mod human;
+mod orchestrator;
+mod prompt;
+mod schedule;
+mod seat;
+mod sequential;
+mod team;
+mod tool;
+mod workflow;
+
+pub use concurrent::{Concurrent, Outcome, Outcomes};
+pub use coordinator::{Coordinator, Route};
+#[cfg(feature = "yaml")]
+pub use declarative::Declarative;
+pub use event::PatternEvent;
+pub use fault::{Fault, Stop};
+pub use group_chat::{Discussion, GroupChat, Remark};
+pub use handoff::{Handoff, Trail};
+pub use human::Human;
+pub use orchestrator::{Orchestration, Orchestrator, SubTask};
+pub use sequential::Sequential;
+pub use tool::IntoTool;
+pub use workflow::{END, Outputs, START, Workflow, WorkflowBuilder};

@@ -1,0 +1,76 @@
+//! Running members side by side.
+
+use std::collections::VecDeque;
+
+use copilot_kit_core::{Context, Error, ErrorKind, Input, Reply, Result};
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+
+use crate::team::Member;
+
+/// How many members of one pattern run at once, by default.
+pub(crate) const PARALLELISM: usize = 64;
+
+/// Jobs that run a limited number at a time, in the caller's task: dropping it cancels them all.
+///
+/// A job that pauses holds up no other. After one fails no further job starts, and those that are
+/// under way end, so that their work is checkpointed.
+pub(crate) struct Schedule<'a, T> {
+    waiting: VecDeque<BoxFuture<'a, Result<T>>>,
+    running: FuturesUnordered<BoxFuture<'a, Result<T>>>,
+    parallelism: usize,
+    pause: Option<Error>,
+    failure: Option<Error>,
+}
+
+impl<'a, T> Schedule<'a, T> {
+    pub(crate) fn new(parallelism: usize) -> Self {
+        let (waiting, running, pause, failure) = Default::default();
+        Self { waiting, running, parallelism: parallelism.max(1), pause, failure }
+    }
+
+    pub(crate) fn add(&mut self, job: impl Future<Output = Result<T>> + Send + 'a) {
+        self.waiting.push_back(job.boxed());
+    }
+
+    pub(crate) fn fail(&mut self, error: Error) {
+        if error.is_paused() { &mut self.pause } else { &mut self.failure }.get_or_insert(error);
+    }
+
+    /// The result of the next job that succeeds. With none left, the first failure or else a pause.
+    pub(crate) async fn next(&mut self) -> Result<Option<T>> {
+        loop {
+            // Jobs that never wait must not keep a cancellation or a timeout from being seen.
+            tokio::task::coop::consume_budget().await;
+            if self.failure.is_none() {
+                let room = self.waiting.len().min(self.parallelism - self.running.len());
+                self.running.extend(self.waiting.drain(..room));
+            }
+            match self.running.next().await {
+                Some(Ok(result)) => return Ok(Some(result)),
+                Some(Err(error)) => self.fail(error),
+                None => return self.failure.take().or(self.pause.take()).map_or(Ok(None), Err),
+            }
+        }
+    }
+}
+
+/// Runs a member that the others can do without. The inner error is its own failure, and the outer
+/// one concerns the whole run.
+pub(crate) async fn attempt(member: &Member, input: Input, cx: Context) -> Result<Result<Reply>> {
+    match cx.run(member, input).await {
+        Err(error) if stops_all(&error, &cx) => Err(error),
+        ended => Ok(ended),
+    }
+}
+
+pub(crate) fn stops_all(error: &Error, cx: &Context) -> bool {
+    use ErrorKind::{BudgetSpent, Cancelled, LeaseLost, Paused, ShuttingDown};
+    match error.kind() {
+        Paused { .. } | Cancelled | LeaseLost | ShuttingDown => true,
+        // It may be a budget of the member's own.
+        BudgetSpent => cx.check_budget().is_err(),
+        _ => false,
+    }
+}
