@@ -1,11 +1,95 @@
-//! Memory for agents.
+//! Memory for agents, in layers. Each is one line to add, and works alone.
+//!
+//! | Layer | Answers | Type |
+//! |---|---|---|
+//! | History | What was said earlier in this conversation? | [`Database`], as a `Copilot`'s store |
+//! | Summary | What do we know of this user from earlier conversations? | [`Summary`] |
+//! | Episodic | What has been learned across runs? | `Episodic` |
+//! | Graph | What is true of an entity, what was true then, and what did we believe then? | `Graph` |
+//!
+//! Every layer works on every [`Store`](copilot_kit_core::store::Store), and any number of
+//! processes may share one.
+//!
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `sqlite` | yes | Stores in a file |
+//! | `search` | yes | `Episodic` and `Graph` |
+//! | `local` | yes | Their default embedding model |
+//! | `redis` | no | `RedisStore` |
+//! | `postgres` | no | `PostgresStore`, with pgvector for `Episodic` and `Graph` |
+//! | `testing` | no | `check_memory`, the test suite for stores |
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+#[cfg(feature = "search")]
+mod episodic;
+#[cfg(feature = "search")]
+mod graph;
+#[cfg(feature = "search")]
+mod layer;
+mod queue;
+#[cfg(feature = "search")]
+mod scope;
+#[cfg(feature = "search")]
+mod shelf;
 mod store;
 mod stored;
+mod summary;
+#[cfg(feature = "search")]
+mod time;
 
-pub use store::Database;
+use copilot_kit_core::{Context, Passage, Result, Tool, ToolOutput, tool_with_context};
+#[cfg(feature = "search")]
+pub use copilot_kit_rag::Embedder;
+pub use jiff::Timestamp;
+
+pub use self::queue::{Job, Queue, Source};
+pub use self::store::Database;
 #[cfg(feature = "postgres")]
-pub use store::PostgresStore;
+pub use self::store::PostgresStore;
 #[cfg(feature = "redis")]
-pub use store::RedisStore;
-pub use stored::UserSummary;
+pub use self::store::RedisStore;
+pub use self::stored::UserSummary;
+pub use self::summary::Summary;
+#[cfg(feature = "search")]
+pub use self::{
+    episodic::{Edit, Episodic, Memories, Memory, NewMemory, Revision, Search},
+    graph::{Entity, Export, Fact, Graph, NewFact, Query, Subgraph},
+    scope::{Audience, MemoryScope},
+    time::time,
+};
+
+/// Short enough for a model to copy.
+fn random_id() -> String {
+    format!("{:016x}", copilot_kit_core::store::Version::random().0)
+}
+
+/// The first `bytes` of a text.
+fn clip(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}
+
+/// The date in UTC.
+fn day(time: Timestamp) -> String {
+    time.strftime("%F").to_string()
+}
+
+/// A tool that calls a method of a layer.
+fn tool_on<L, A, F>(
+    layer: &L,
+    name: &str,
+    description: &str,
+    method: fn(L, A, Context) -> F,
+) -> Tool
+where
+    L: Clone + Send + Sync + 'static,
+    A: serde::de::DeserializeOwned + schemars::JsonSchema + 'static,
+    F: Future<Output = Result<ToolOutput>> + Send + 'static,
+{
+    let layer = layer.clone();
+    tool_with_context(name, description, move |arguments, cx| method(layer.clone(), arguments, cx))
+}
+
+fn found(passages: Vec<Passage>) -> ToolOutput {
+    ToolOutput::text(if passages.is_empty() { "Nothing was found." } else { "" }).passages(passages)
+}

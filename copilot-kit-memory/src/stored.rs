@@ -1,11 +1,13 @@
 //! The form of every record that this crate writes: JSON, under a format number.
 
-use copilot_kit_core::{Error, Result};
+use copilot_kit_core::store::{Owners, Record, Store};
+use copilot_kit_core::{Error, Owner, Result};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;
+pub(crate) const PAGE: usize = 500;
 
 /// What is known of a user from earlier conversations.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,4 +52,27 @@ pub(crate) fn decode<T: DeserializeOwned>(json: &str) -> Result<T> {
 
 pub(crate) fn wrong_format(what: &str, found: u32, known: u32) -> Error {
     Error::invalid(format!("{what} has format {found}, and this version reads {known}"))
+}
+
+/// Every record of one kind, in the order of their keys.
+pub(crate) async fn list_all(
+    store: &dyn Store,
+    owners: &Owners,
+    kind: &str,
+) -> Result<Vec<Record>> {
+    let mut records = Vec::<Record>::new();
+    loop {
+        let page = store.list(owners, kind, records.last().map(|last| &last.key), PAGE).await?;
+        let is_last = page.len() < PAGE;
+        records.extend(page);
+        if is_last {
+            return Ok(records);
+        }
+    }
+}
+
+/// Has a store drop its traces of deleted records, such as those in SQLite's write-ahead log.
+/// It does so when it forgets an owner, and nothing is kept under this one.
+pub(crate) async fn scrub(store: &dyn Store) -> Result<()> {
+    store.forget(&Owner::tenant(uuid::Uuid::new_v4())).await
 }

@@ -4,6 +4,8 @@
 mod postgres;
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(feature = "search")]
+mod vectors;
 
 use std::any::Any;
 use std::fmt;
@@ -32,7 +34,7 @@ pub struct Database {
     store: Arc<dyn Store>,
     /// Where the searchable layers live, if not in `store`, and where their vectors do.
     #[cfg(feature = "postgres")]
-    pub(crate) postgres: Option<PostgresStore>,
+    postgres: Option<PostgresStore>,
 }
 
 impl Database {

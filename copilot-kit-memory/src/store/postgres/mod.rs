@@ -26,7 +26,12 @@ const MAX_TTL: Duration = Duration::from_secs(1 << 36);
 /// Its tables' names start with `copilot_kit_`. Episodic memory and the graph keep their vectors
 /// in pgvector. Conversations and summaries need no extension.
 #[derive(Clone)]
-pub struct PostgresStore(Pool);
+pub struct PostgresStore {
+    pool: Pool,
+    /// Set once the table of vectors is known to exist.
+    #[cfg(feature = "search")]
+    has_vectors: std::sync::Arc<tokio::sync::OnceCell<()>>,
+}
 
 impl PostgresStore {
     /// Connects to `postgres://user:password@host[:port]/database`, and creates the tables if need
@@ -37,7 +42,11 @@ impl PostgresStore {
         pool.create("copilot_kit_format", include_str!("schema.sql")).await?;
         let rows = pool.query("SELECT format FROM copilot_kit_format", &[]).await?;
         match only::<i32>(&rows)?.cast_unsigned() {
-            FORMAT => Ok(Self(pool)),
+            FORMAT => Ok(Self {
+                pool,
+                #[cfg(feature = "search")]
+                has_vectors: Default::default(),
+            }),
             other => Err(wrong_format("the store in PostgreSQL", other, FORMAT)),
         }
     }
@@ -72,7 +81,7 @@ impl PostgresStore {
         let sql = "SELECT copilot_kit_apply($1, $2, $3, $4, $5, $6, $7, $8, $9)";
         only(
             &self
-                .0
+                .pool
                 .query(sql, columns!(verb, kind, tenant, user, id, version, content, ttl, vector))
                 .await?,
         )
@@ -89,7 +98,8 @@ impl PostgresStore {
                 PRIMARY KEY (kind, tenant, person, id),
                 FOREIGN KEY (kind, tenant, person, id) REFERENCES copilot_kit_records
                     ON DELETE CASCADE);"#;
-        self.0.create("copilot_kit_vectors", schema).await
+        let create = || self.pool.create("copilot_kit_vectors", schema);
+        self.has_vectors.get_or_try_init(create).await.map(drop)
     }
 
     /// The ids of an owner's records of one kind that are closest to `vector`, with their cosines.
@@ -107,7 +117,7 @@ impl PostgresStore {
             AND id NOT IN (SELECT unnest($5::text[])) ORDER BY cosine DESC LIMIT $6";
         let [tenant, user] = columns::of(owner);
         let limit = bigint(limit);
-        let rows = self.0.query(sql, &[&kind, &tenant, &user, &vector, &except, &limit]).await?;
+        let rows = self.pool.query(sql, &[&kind, &tenant, &user, &vector, &except, &limit]).await?;
         rows.iter().map(|row| Ok((column(row, 0)?, column(row, 1)?))).collect()
     }
 }
@@ -169,7 +179,7 @@ impl Store for PostgresStore {
     async fn get(&self, key: &Key) -> Result<Option<Record>> {
         let [tenant, user] = columns::of(&key.owner);
         let sql = format!("{LIVE_RECORDS} AND (tenant, person, id) = ($2, $3, $4)");
-        let rows = self.0.query(&sql, &[&key.kind, &tenant, &user, &key.id]).await?;
+        let rows = self.pool.query(&sql, &[&key.kind, &tenant, &user, &key.id]).await?;
         rows.first().map(|row| record(&key.kind, row)).transpose()
     }
 
@@ -192,7 +202,8 @@ impl Store for PostgresStore {
         };
         let sql = format!("{LIVE_RECORDS} AND {range} ORDER BY tenant, person, id LIMIT $5");
         let [tenant, user] = columns::of(&start.owner);
-        let rows = self.0.query(&sql, &[&kind, &tenant, &user, &start.id, &bigint(limit)]).await?;
+        let rows =
+            self.pool.query(&sql, &[&kind, &tenant, &user, &start.id, &bigint(limit)]).await?;
         rows.iter().map(|row| record(kind, row)).collect()
     }
 
@@ -200,7 +211,8 @@ impl Store for PostgresStore {
         let sql = "SELECT entry FROM copilot_kit_logs WHERE (kind, tenant, person, id) =
             ($1, $2, $3, $4) AND position >= $5 ORDER BY position LIMIT $6";
         let ([tenant, user], from, limit) = (columns::of(&key.owner), bigint(from), bigint(limit));
-        let rows = self.0.query(sql, &[&key.kind, &tenant, &user, &key.id, &from, &limit]).await?;
+        let rows =
+            self.pool.query(sql, &[&key.kind, &tenant, &user, &key.id, &from, &limit]).await?;
         rows.iter().map(|row| text(row, 0)).collect()
     }
 
@@ -211,6 +223,6 @@ impl Store for PostgresStore {
     async fn forget(&self, owner: &Owner) -> Result<()> {
         owner.validate_named()?;
         let [tenant, user] = columns::of(owner);
-        self.0.query("SELECT copilot_kit_forget($1, $2)", &[&tenant, &user]).await.map(drop)
+        self.pool.query("SELECT copilot_kit_forget($1, $2)", &[&tenant, &user]).await.map(drop)
     }
 }

@@ -1,0 +1,58 @@
+//! What the searchable layers need of a [`Database`] beyond a store: pgvector, where there is one.
+
+#![cfg_attr(not(feature = "postgres"), allow(unused_variables))]
+
+use std::collections::HashMap;
+
+use copilot_kit_core::Result;
+use copilot_kit_core::store::{Change, Key, Store};
+
+use super::Database;
+
+impl Database {
+    /// The part of it that the searchable layers live in.
+    pub(crate) fn for_search(self) -> Self {
+        #[cfg(feature = "postgres")]
+        if let Some(postgres) = self.postgres {
+            return Self::new(postgres);
+        }
+        self
+    }
+
+    pub(crate) fn has_pgvector(&self) -> bool {
+        #[cfg(feature = "postgres")]
+        return self.postgres.is_some();
+        #[cfg(not(feature = "postgres"))]
+        false
+    }
+
+    /// Applies `change`, with the vectors that pgvector is to keep for its records.
+    pub(crate) async fn apply_with(
+        &self,
+        change: Change,
+        vectors: &HashMap<Key, &[f32]>,
+    ) -> Result<bool> {
+        #[cfg(feature = "postgres")]
+        if let Some(postgres) = self.postgres.as_ref().filter(|_| !vectors.is_empty()) {
+            postgres.create_vectors().await?;
+            return postgres.apply_with(&change, vectors).await;
+        }
+        self.apply(change).await
+    }
+
+    /// The ids and cosines of the records of `key`'s owner and kind that pgvector finds nearest.
+    pub(crate) async fn nearest(
+        &self,
+        key: &Key,
+        vector: &[f32],
+        except: &[&str],
+        limit: usize,
+    ) -> Result<Vec<(String, f32)>> {
+        #[cfg(feature = "postgres")]
+        if let Some(postgres) = &self.postgres {
+            postgres.create_vectors().await?;
+            return postgres.nearest(&key.owner, &key.kind, vector, except, limit).await;
+        }
+        Ok(Vec::new())
+    }
+}
