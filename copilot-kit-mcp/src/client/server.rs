@@ -1,0 +1,325 @@
+//! A server as its client sees it: how to reach it, its connections, and what may be tried again.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use copilot_kit_core::{Answer, Context, Error, ErrorKind, Need, Result, ToolOutput};
+use parking_lot::Mutex;
+use rmcp::ClientLifecycleMode;
+use rmcp::model::{
+    self, CallToolResult, ClientRequest, PaginatedRequestParams, ProtocolVersion, ServerPeerInfo,
+    ServerResult,
+};
+use rmcp::transport::async_rw::AsyncRwTransport;
+use url::Url;
+
+use super::child::Child;
+use super::connection::Connection;
+use super::http::{self, Headers, Sender, Token};
+use super::{McpError, content};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+/// How many owners keep a session. Past it, the one that was used longest ago is closed.
+const MAX_SESSIONS: usize = 256;
+const MAX_ITEMS: usize = 20_000;
+const MAX_PAGES: usize = 2_000;
+/// How often one request asks for consent that is approved, but that the server has not seen.
+const MAX_CONSENT_ROUNDS: usize = 5;
+
+type TurnHeaders = Arc<dyn Fn(&Context) -> Vec<(String, String)> + Send + Sync>;
+
+/// What a kind of server adds to MCP.
+pub(crate) trait Dialect: Send + Sync {
+    /// Whether the server says that each call of `tool` must be approved.
+    fn needs_approval(&self, _tool: &model::Tool) -> bool {
+        false
+    }
+
+    fn output(&self, result: CallToolResult) -> ToolOutput {
+        content::to_output(result)
+    }
+
+    /// The consents for whose lack a request was not run.
+    fn consents(&self, _error: &McpError) -> Vec<Need> {
+        Vec::new()
+    }
+}
+
+struct Plain;
+
+impl Dialect for Plain {}
+
+#[derive(Clone)]
+pub(super) enum Target {
+    Http(Url),
+    Child(OsString, Vec<OsString>),
+    /// Why it cannot be reached. That is an error only once it is used.
+    Unusable(String),
+}
+
+#[derive(Clone)]
+pub(super) struct Settings {
+    pub(super) target: Target,
+    pub(super) name: String,
+    pub(super) is_named: bool,
+    pub(super) timeout: Duration,
+    pub(super) dialect: &'static dyn Dialect,
+    pub(super) headers: Vec<(String, String)>,
+    pub(super) token: Option<Token>,
+    pub(super) turn_headers: Vec<TurnHeaders>,
+    pub(super) env: Vec<(OsString, OsString)>,
+    pub(super) folder: Option<PathBuf>,
+}
+
+impl Settings {
+    pub(super) fn new(target: Target) -> Self {
+        // A path, a query or an argument can hold a secret, so none is in the name.
+        let name = match &target {
+            Target::Http(url) => url[url::Position::BeforeHost..url::Position::AfterPort].into(),
+            Target::Child(program, _) => {
+                Path::new(program).file_name().unwrap_or_default().to_string_lossy().into()
+            }
+            Target::Unusable(_) => "mcp".into(),
+        };
+        Self {
+            target,
+            name,
+            is_named: false,
+            timeout: DEFAULT_TIMEOUT,
+            dialect: &Plain,
+            headers: Vec::new(),
+            token: None,
+            turn_headers: Vec::new(),
+            env: Vec::new(),
+            folder: None,
+        }
+    }
+}
+
+pub(super) struct Server {
+    pub(super) settings: Settings,
+    client: OnceLock<reqwest::Client>,
+    /// The one that was used last comes last.
+    open: Mutex<Vec<Arc<Connection>>>,
+    connecting: tokio::sync::Mutex<()>,
+}
+
+impl Server {
+    pub(super) fn new(settings: Settings) -> Arc<Self> {
+        let (client, open, connecting) = Default::default();
+        Arc::new(Self { settings, client, open, connecting })
+    }
+
+    pub(super) async fn info(&self, cx: &Context) -> Result<Arc<ServerPeerInfo>> {
+        Ok(self.connection(cx).await?.info.clone())
+    }
+
+    pub(super) async fn connection(&self, cx: &Context) -> Result<Arc<Connection>> {
+        self.consented(cx, || self.connect(cx)).await
+    }
+
+    pub(super) async fn request(
+        &self,
+        request: ClientRequest,
+        cx: &Context,
+    ) -> Result<ServerResult> {
+        self.consented(cx, || self.send(&request, cx)).await
+    }
+
+    /// Every page of a list. `read` gives a result's items and next cursor.
+    pub(super) async fn list<T>(
+        &self,
+        request: impl Fn(PaginatedRequestParams) -> ClientRequest,
+        read: impl Fn(&mut ServerResult) -> Option<(&mut Vec<T>, Option<String>)>,
+        cx: &Context,
+    ) -> Result<Vec<T>> {
+        let (mut items, mut cursor) = (Vec::new(), None);
+        for _ in 0..MAX_PAGES {
+            let params = PaginatedRequestParams::default().with_cursor(cursor.clone());
+            let mut result = self.request(request(params), cx).await?;
+            let Some((page, next)) = read(&mut result) else {
+                return Err(self.unexpected(&result));
+            };
+            items.append(page);
+            match next.filter(|next| !next.is_empty()) {
+                None => return Ok(items),
+                next if next == cursor || items.len() > MAX_ITEMS => break,
+                next => cursor = next,
+            }
+        }
+        let endless =
+            format!("its list does not end within {MAX_ITEMS} items or {MAX_PAGES} pages");
+        Err(self.failure(McpError::BadAnswer(endless)))
+    }
+
+    pub(super) fn unexpected(&self, result: &ServerResult) -> Error {
+        self.failure(McpError::unexpected(result))
+    }
+
+    fn failure(&self, cause: McpError) -> Error {
+        cause.of(&self.settings.name)
+    }
+
+    /// Does `work`, and again once the user has given each consent that it lacked.
+    async fn consented<T, F>(&self, cx: &Context, work: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let mut rounds = 0..MAX_CONSENT_ROUNDS;
+        loop {
+            let ended = cx.cancellation().run_until_cancelled(work()).await;
+            let error = match ended.ok_or(ErrorKind::Cancelled)? {
+                Err(error) => error,
+                done => return done,
+            };
+            let needs = error.downcast_ref().map(|cause| self.settings.dialect.consents(cause));
+            match needs.filter(|needs| !needs.is_empty() && rounds.next().is_some()) {
+                Some(needs) => ask_for_consent(needs, cx).await?,
+                None => return Err(error),
+            }
+        }
+    }
+
+    /// Sends a request, and once more on a new connection if that repeats nothing.
+    async fn send(&self, request: &ClientRequest, cx: &Context) -> Result<ServerResult> {
+        let only_reads = !matches!(request, ClientRequest::CallToolRequest(_));
+        let is_listing = matches!(request, ClientRequest::ListToolsRequest(_));
+        let mut is_first = true;
+        loop {
+            let (connection, headers) = (self.connect(cx).await?, self.turn_headers(cx)?);
+            let sent = connection.send(request.clone(), headers, self.settings.timeout, cx);
+            let cause = match sent.await {
+                Ok(result) => return Ok(result),
+                Err(cause) => cause,
+            };
+            let (is_broken, may_repeat) = match &cause {
+                McpError::SessionExpired => (true, true),
+                // A session outlives a fault of the network, and holds state that is worth keeping.
+                McpError::Unreachable(_) | McpError::Lost(_) => {
+                    (connection.child.is_some(), only_reads || cause.is_unsent())
+                }
+                // Many servers answer a session that they forgot with 400, not 404.
+                McpError::Rejected { .. } | McpError::BadAnswer(_) => {
+                    let is_suspect = is_listing && connection.has_session;
+                    (is_suspect, is_suspect)
+                }
+                McpError::Silent(_) => (is_listing, false),
+                McpError::Unauthorized => (false, false),
+            };
+            if is_broken {
+                self.open.lock().retain(|open| !Arc::ptr_eq(open, &connection));
+            }
+            if !(may_repeat && std::mem::take(&mut is_first)) {
+                return Err(self.failure(cause));
+            }
+        }
+    }
+
+    fn turn_headers(&self, cx: &Context) -> Result<Arc<Headers>> {
+        http::headers(self.settings.turn_headers.iter().flat_map(|hook| hook(cx))).map(Arc::new)
+    }
+
+    fn find(&self, cx: &Context) -> Option<Arc<Connection>> {
+        let mut open = self.open.lock();
+        open.retain(|connection| !connection.is_closed());
+        let serves = |it: &Arc<Connection>| it.owner.as_ref().is_none_or(|own| own == cx.owner());
+        let position = open.iter().rposition(serves)?;
+        open[position..].rotate_left(1);
+        open.last().cloned()
+    }
+
+    async fn connect(&self, cx: &Context) -> Result<Arc<Connection>> {
+        if let Some(connection) = self.find(cx) {
+            return Ok(connection);
+        }
+        let connecting = async {
+            let _one_at_a_time = self.connecting.lock().await;
+            if let Some(connection) = self.find(cx) {
+                return Ok(connection);
+            }
+            let connection = match self.open(ClientLifecycleMode::Initialize, cx).await {
+                Err(error) if error.downcast_ref().is_some_and(McpError::refuses_handshake) => {
+                    let preferred_versions = vec![ProtocolVersion::LATEST];
+                    let modern =
+                        self.open(ClientLifecycleMode::Discover { preferred_versions }, cx);
+                    modern.await.or(Err(error))?
+                }
+                opened => opened?,
+            };
+            let (connection, mut open) = (Arc::new(connection), self.open.lock());
+            if open.len() >= MAX_SESSIONS {
+                open.remove(0);
+            }
+            open.push(connection.clone());
+            Ok(connection)
+        };
+        let timeout = self.settings.timeout;
+        let late = |_| self.failure(McpError::Unreachable(format!("no answer in {timeout:?}")));
+        // Boxed, so that every request's future need not have room for a handshake.
+        tokio::time::timeout(timeout, Box::pin(connecting)).await.map_err(late)?
+    }
+
+    async fn open(&self, lifecycle: ClientLifecycleMode, cx: &Context) -> Result<Connection> {
+        let settings = &self.settings;
+        match &settings.target {
+            Target::Http(url) => {
+                let client = self.client.get().cloned().map_or_else(|| http::client(url), Ok)?;
+                let (handshake, has_session) =
+                    (self.turn_headers(cx)?, Arc::<AtomicBool>::default());
+                let sender = Sender {
+                    client: self.client.get_or_init(|| client).clone(),
+                    token: settings.token.clone(),
+                    handshake: Arc::downgrade(&handshake),
+                    has_session: has_session.clone(),
+                };
+                let transport = sender.transport(url, http::headers(settings.headers.clone())?);
+                let opened = Connection::open(transport, lifecycle).await;
+                let mut connection = opened.map_err(|cause| self.failure(cause))?;
+                connection.has_session = has_session.load(Ordering::Relaxed);
+                // A server may tie a session to whoever opened it.
+                let is_personal = connection.has_session && !settings.turn_headers.is_empty();
+                connection.owner = is_personal.then(|| cx.owner().clone());
+                Ok(connection)
+            }
+            Target::Child(program, arguments) => {
+                let (child, output, input) = Child::spawn(program, arguments, settings)?;
+                match Connection::open(AsyncRwTransport::new(output, input), lifecycle).await {
+                    Ok(mut connection) => {
+                        connection.child = Some(child);
+                        Ok(connection)
+                    }
+                    Err(McpError::Unreachable(_)) => {
+                        let ended = format!("it ended at its start. {}", child.last_words().await);
+                        Err(self.failure(McpError::Unreachable(ended.trim_end().into())))
+                    }
+                    Err(cause) => Err(self.failure(cause)),
+                }
+            }
+            Target::Unusable(why) => Err(Error::invalid(format!(
+                "the MCP server `{}` cannot be used: {why}",
+                settings.name
+            ))),
+        }
+    }
+}
+
+/// Asks for all at once, so that one pause shows every link.
+async fn ask_for_consent(needs: Vec<Need>, cx: &Context) -> Result<()> {
+    let mut requests = Vec::new();
+    for need in needs {
+        let Need::Consent { service, .. } = &need else { continue };
+        let refused = format!("consent to `{service}` was refused");
+        match cx.step(format!("consent {service}")).request(need).await {
+            Ok(Answer::Refuse(reason)) => return Err(Error::other(format!("{refused}: {reason}"))),
+            Ok(_) => {}
+            Err(error) => match error.kind() {
+                ErrorKind::Paused { requests: asked } => requests.extend(asked.iter().cloned()),
+                _ => return Err(error),
+            },
+        }
+    }
+    if requests.is_empty() { Ok(()) } else { Err(ErrorKind::Paused { requests }.into()) }
+}

@@ -1,0 +1,65 @@
+//! A tool's outcome, as MCP's content.
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use copilot_kit_core::{Attachment, ErrorKind, Need, Passage, Result, ToolOutput};
+use rmcp::model::{CallToolResult, ContentBlock, MetaObject, ResourceContents, TextContent};
+use serde_json::json;
+
+use crate::PASSAGE_KEY;
+
+pub(super) fn to_result(outcome: Result<ToolOutput>) -> CallToolResult {
+    let output = outcome.unwrap_or_else(|error| match error.kind() {
+        ErrorKind::Paused { requests } => {
+            let needs = Vec::from_iter(requests.iter().map(|request| unmet(&request.need)));
+            ToolOutput::error(needs.join("\n"))
+        }
+        _ => ToolOutput::error(error.to_string()),
+    });
+    let ToolOutput { text, images, passages, failed, .. } = output;
+    let has_text = !text.is_empty() || (images.is_empty() && passages.is_empty());
+    let blocks = has_text.then(|| ContentBlock::text(text)).into_iter();
+    let blocks =
+        blocks.chain(passages.into_iter().map(passage)).chain(images.into_iter().map(file));
+    (if failed { CallToolResult::error } else { CallToolResult::success })(blocks.collect())
+}
+
+/// A call cannot pause, so it says what it lacked.
+fn unmet(need: &Need) -> String {
+    match need {
+        Need::Approval { call } => {
+            format!("`{}` was not run: it needs approval, which this server cannot get.", call.name)
+        }
+        Need::Consent { service, url } => {
+            format!("The user must first give consent to {service}, at {url}")
+        }
+        _ => "The call stopped: it needs an answer from outside, which this server cannot get."
+            .into(),
+    }
+}
+
+/// Text under its place, for any client. Ours also reads the fields, and can cite it.
+fn passage(mut passage: Passage) -> ContentBlock {
+    passage.metadata.clear();
+    let heading = passage.heading.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
+    let block = TextContent::new(format!("From {passage}{heading}:\n{}", passage.text));
+    let meta = MetaObject([(PASSAGE_KEY.into(), json!(passage))].into_iter().collect());
+    ContentBlock::Text(block.with_meta(meta))
+}
+
+fn file(Attachment { name, media_type, data, .. }: Attachment) -> ContentBlock {
+    let uri = if name.contains("://") {
+        name
+    } else {
+        format!("attachment:///{}", name.replace(' ', "%20"))
+    };
+    let text = || String::from_utf8(BASE64_STANDARD.decode(&data).ok()?).ok();
+    let resource = match media_type.split('/').next() {
+        Some("image") => return ContentBlock::image(data, media_type),
+        Some("audio") => return ContentBlock::audio(data, media_type),
+        kind => match (kind == Some("text")).then(text).flatten() {
+            Some(text) => ResourceContents::text(text, uri),
+            None => ResourceContents::blob(data, uri),
+        },
+    };
+    ContentBlock::resource(resource.with_mime_type(media_type))
+}

@@ -1,0 +1,86 @@
+//! The server as a tower service.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use axum::body::{Body, Bytes, HttpBody};
+use axum::response::{IntoResponse, Response};
+use copilot_kit_core::{BoxError, Guarded};
+use futures::future::{BoxFuture, FutureExt};
+use http::{Method, Request, StatusCode};
+use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
+use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use tower::{Layer, Service};
+
+use super::McpServer;
+use super::handler::{Handler, RequestSpan};
+
+/// An [`McpServer`] as a tower service. It keeps no sessions, so any replica can take any request.
+#[derive(Clone)]
+pub struct McpService(Guarded<Stateless>);
+
+impl std::fmt::Debug for McpService {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("McpService")
+    }
+}
+
+impl McpService {
+    pub(super) fn new(server: McpServer) -> Self {
+        // The guard checks the host, the origin and the body's size.
+        let config = StreamableHttpServerConfig::default()
+            .disable_allowed_hosts()
+            .with_max_request_body_bytes(usize::MAX)
+            .with_legacy_session_mode(false)
+            .with_json_response(!server.always_streams);
+        let (guard, handler) = (server.guard.clone(), Handler(Arc::new(server)));
+        let service =
+            StreamableHttpService::new(move || Ok(handler.clone()), Arc::default(), config);
+        Self(guard.layer(Stateless(Arc::new(service))))
+    }
+}
+
+impl<B> Service<Request<B>> for McpService
+where
+    B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = Response;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        self.0.call(request)
+    }
+}
+
+#[derive(Clone)]
+struct Stateless(Arc<StreamableHttpService<Handler, NeverSessionManager>>);
+
+impl Service<Request<Body>> for Stateless {
+    type Response = Response;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+        let service = self.0.clone();
+        let answering = async move {
+            // No session is ever made, so any id is unknown, and its client must start anew.
+            if request.method() == Method::POST && request.headers().contains_key("mcp-session-id")
+            {
+                return (StatusCode::NOT_FOUND, "The session is unknown.").into_response();
+            }
+            request.extensions_mut().insert(RequestSpan(tracing::Span::current()));
+            service.handle(request).await.into_response()
+        };
+        answering.map(Ok).boxed()
+    }
+}

@@ -1,0 +1,3 @@
+//! What the MCP examples share with the playground.
+
+pub mod tools;
