@@ -13,6 +13,7 @@ use crate::embed::estimate_tokens;
 /// No word or token counts for less than one in this many bytes. That bounds a passage of
 /// encoded data, and the cost of measuring a text that is far too long.
 const MAX_BYTES_PER_UNIT: usize = 32;
+const STRETCH_BYTES: usize = 8 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Unit {
@@ -125,20 +126,46 @@ impl Chunking {
         if sizer.size(text) <= self.size {
             return Ok(trimmed(text, 0..text.len()).into_iter().collect());
         }
+        // The splitter looks through all the text that is left for each chunk, so it gets a
+        // stretch at a time. The last chunk of a stretch is cut again with what follows it.
+        let (mut ranges, mut start, mut stretch) = (Vec::<Range<usize>>::new(), 0, STRETCH_BYTES);
+        loop {
+            let end = text.floor_char_boundary(start + stretch);
+            let mut found = self.cut(text, start..end, layout, sizer)?;
+            if end < text.len() && found.len() < 3 {
+                stretch *= 2;
+                continue;
+            }
+            let next = found.pop_if(|_| end < text.len());
+            let covered = ranges.last().map_or(0, |last| last.end);
+            ranges.extend(found.into_iter().filter(|range| range.end > covered));
+            let Some(next) = next else { return Ok(ranges) };
+            (start, stretch) = (next.start, STRETCH_BYTES);
+        }
+    }
+
+    fn cut(
+        &self,
+        text: &str,
+        within: Range<usize>,
+        layout: Layout,
+        sizer: Sizer,
+    ) -> Result<Vec<Range<usize>>> {
         let config = ChunkConfig::new(self.size).with_sizer(sizer);
         let config = config.with_overlap(self.overlap).map_err(Error::other)?;
-        let range = |(start, chunk): (usize, &str)| trimmed(text, start..start + chunk.len());
+        let (base, part) = (within.start, &text[within]);
+        let range = |(at, chunk): (usize, &str)| trimmed(text, base + at..base + at + chunk.len());
         let mut ranges: Vec<_> = match layout {
             Layout::Lines => {
-                TextSplitter::new(config).chunk_indices(text).filter_map(range).collect()
+                TextSplitter::new(config).chunk_indices(part).filter_map(range).collect()
             }
             Layout::Prose => TextSplitter::new(config)
-                .chunk_indices(&unwrapped(text))
+                .chunk_indices(&unwrapped(part))
                 .filter_map(range)
                 .collect(),
             Layout::Markdown => {
                 let splitter = MarkdownSplitter::new(config);
-                splitter.chunk_indices(&unwrapped(text)).filter_map(range).collect()
+                splitter.chunk_indices(&unwrapped(part)).filter_map(range).collect()
             }
         };
         // With overlap, one chunk can lie within its neighbour. The larger is kept.
@@ -174,6 +201,7 @@ fn unwrapped(text: &str) -> String {
     joined
 }
 
+#[derive(Clone, Copy)]
 struct Sizer<'a> {
     chunking: &'a Chunking,
     count_tokens: &'a dyn Fn(&str) -> usize,

@@ -26,6 +26,8 @@ use crate::{Document, SkipCause, Skipped};
 /// The largest file, and the most text in one document: 128 MiB.
 pub const MAX_FILE_BYTES: usize = 128 << 20;
 
+const SNIFFED_BYTES: usize = 8192;
+
 type Loaded<T = Vec<Section>> = Result<T, SkipCause>;
 
 impl Document {
@@ -57,7 +59,7 @@ pub(crate) fn read(path: &Path) -> Loaded<Vec<u8>> {
         return Err(SkipCause::TooLarge);
     }
     let mut bytes = Vec::new();
-    file.by_ref().take(8192).read_to_end(&mut bytes)?;
+    file.by_ref().take(SNIFFED_BYTES as u64).read_to_end(&mut bytes)?;
     if !matches!(&*extension(path), "pdf" | "docx") && is_binary(&bytes) {
         return Err(SkipCause::Binary);
     }
@@ -111,9 +113,12 @@ fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
+/// Text may hold a stray NUL, but not several, and not among bytes that are no UTF-8.
 fn is_binary(bytes: &[u8]) -> bool {
-    encoding_rs::Encoding::for_bom(bytes).is_none()
-        && bytes.iter().take(8192).any(|byte| *byte == 0)
+    let start = &bytes[..bytes.len().min(SNIFFED_BYTES)];
+    let nuls = start.iter().filter(|byte| **byte == 0).count();
+    let is_utf8 = || str::from_utf8(start).err().is_none_or(|error| error.error_len().is_none());
+    encoding_rs::Encoding::for_bom(bytes).is_none() && (nuls > 2 || nuls > 0 && !is_utf8())
 }
 
 /// Decodes UTF-8, or UTF-16 after its byte order mark, and ends every line with `\n`.
@@ -123,6 +128,6 @@ pub(crate) fn decode(bytes: &[u8]) -> Loaded<String> {
     }
     match encoding_rs::UTF_8.decode(bytes) {
         (_, _, true) => Err(SkipCause::Encoding),
-        (text, ..) => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
+        (text, ..) => Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace('\0', "")),
     }
 }

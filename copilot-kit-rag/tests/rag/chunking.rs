@@ -23,6 +23,16 @@ fn text_without_spaces_is_cut_between_characters() {
     });
 }
 
+#[test]
+fn long_texts_are_cut_as_well_as_short_ones() {
+    let sentences: String = (0..2000).map(|n| format!("This is sentence {n}. ")).collect();
+    let text = format!("{sentences}{}{sentences}", " ".repeat(40_000));
+    for overlap in [0, 8] {
+        let whole = |chunk: &str| chunk.starts_with("This") && chunk.ends_with('.');
+        check(&text, Chunking::words(50).overlap(overlap), whole);
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(200))]
 

@@ -192,6 +192,7 @@ fn a_file_that_gives_nothing_says_why() {
     assert_eq!(skip_cause("a.txt", " \n"), SkipCause::NoText);
     assert_eq!(skip_cause("empty.pdf", ""), SkipCause::NoText);
     assert_eq!(skip_cause("scan.pdf", pdf(&[""])), SkipCause::NoText);
+    assert_eq!(text("log.txt", "a stray\0 byte"), "a stray byte");
     assert_eq!(skip_cause("a.png", b"\x89PNG\0"), SkipCause::Binary);
     assert_eq!(skip_cause("latin1.txt", b"caf\xe9"), SkipCause::Encoding);
     assert_eq!(skip_cause("huge.txt", vec![0; MAX_FILE_BYTES + 1]), SkipCause::TooLarge);

@@ -93,7 +93,7 @@ async fn the_walk_leaves_out_what_it_should_and_reports_what_it_cannot_use() {
     write(&folder, ".gitignore", "target/");
     write(&folder, ".ignore", "*.log");
     write(&folder, "broken.pdf", "word");
-    write(&folder, "image.png", b"\0word");
+    write(&folder, "image.png", b"\0\0\0word");
     fs::File::create(folder.join("huge.txt")).unwrap().set_len(MAX_FILE_BYTES as u64 + 1).unwrap();
     symlink(outside.path().join("secret.txt"), folder.join("link.txt")).unwrap();
     symlink(outside.path(), folder.join("up")).unwrap();
