@@ -130,3 +130,15 @@ macro_rules! debug_fields {
     };
 }
 use debug_fields;
+
+/// Compiles the code in the manual.
+#[cfg(all(doctest, feature = "folder", feature = "guard", feature = "testing"))]
+#[doc = include_str!("../../docs/agents.md")]
+#[doc = include_str!("../../docs/conversations.md")]
+#[doc = include_str!("../../docs/models.md")]
+#[doc = include_str!("../../docs/pauses.md")]
+#[doc = include_str!("../../docs/production.md")]
+#[doc = include_str!("../../docs/testing.md")]
+#[doc = include_str!("../../docs/tools.md")]
+#[doc = include_str!("../../docs/traits.md")]
+struct Manual;

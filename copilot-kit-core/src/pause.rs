@@ -70,7 +70,7 @@ impl From<bool> for Answer {
 
 impl Need {
     /// Checks that `answer` fits. An approval is tied to the arguments that the approver saw.
-    pub(crate) fn accept(&self, answer: Answer) -> crate::Result<Answer> {
+    pub fn accept(&self, answer: Answer) -> crate::Result<Answer> {
         match (self, answer) {
             (Self::Approval { call }, Answer::Approve) => Ok(Answer::Edit(call.arguments.clone())),
             (Self::Input { schema: Some(schema), .. }, Answer::Value(value)) => {

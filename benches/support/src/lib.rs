@@ -41,12 +41,12 @@ fn quantile(samples: &[f64], share: f64) -> f64 {
 
 /// Prints a row of the table, from samples of a cost such as time that were taken in turn.
 ///
-/// The ratio is theirs over ours, so above 1 we are ahead. Its spread is the middle half of the
-/// ratios of the pairs.
+/// The ratio is the median, over the pairs of samples, of theirs over ours: above 1 we are ahead.
+/// Its spread is the middle half of the pairs.
 pub fn row(what: &str, unit: &str, ours: &[f64], peer: &str, theirs: &[f64], target: &str) {
     let ratios = Vec::from_iter(theirs.iter().zip(ours).map(|(theirs, ours)| theirs / ours));
     let (ours, theirs) = (median(ours), median(theirs));
-    let (ratio, low, high) = (theirs / ours, quantile(&ratios, 0.25), quantile(&ratios, 0.75));
+    let (ratio, low, high) = (median(&ratios), quantile(&ratios, 0.25), quantile(&ratios, 0.75));
     println!(
         "| {what} | {ours:.2} {unit} | {peer} | {theirs:.2} {unit} | {ratio:.2}x | {low:.2} to {high:.2} | {target} |"
     );

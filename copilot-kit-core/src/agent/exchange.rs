@@ -70,6 +70,11 @@ impl Turn {
                     }
                     outcome => {
                         let result = self.add_outcome(&call, outcome).await?;
+                        // With a response schema the runtime would ask the model again, terminal tool or not.
+                        if self.cx.overrides.output.is_some() && self.ended_by().is_some() {
+                            session.holds.truncated = true;
+                            return std::mem::take(&mut exchange.round).finish(self).await;
+                        }
                         session.holds.tokens += estimate_tokens(&result.text) as u64;
                         // Delivering the last result is what sets off the next model call.
                         if !exchange.round.is_running() && exchange.admission.is_none() && self.ended_by().is_none() {

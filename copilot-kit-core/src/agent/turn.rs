@@ -193,7 +193,7 @@ impl Turn {
     /// Leaves the session for whichever turn goes on from this one.
     fn keep(&mut self, mut session: Session) {
         let (pool, cx) = (self.agent.0.copilot.pool(), &self.cx);
-        if cx.is_aside && cx.history().is_empty() {
+        if cx.is_aside && cx.history().is_empty() && !session.holds.truncated {
             return pool.recycle(self.blueprint.clone(), session);
         }
         if session.holds.began_empty && cx.history().is_empty() && cx.history().unstored().is_some()

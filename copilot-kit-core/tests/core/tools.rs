@@ -256,3 +256,13 @@ async fn many_tools_are_all_offered() {
         "too_large"
     );
 }
+
+#[tokio::test]
+async fn a_context_outside_a_run_takes_values_and_answers_requests() {
+    let read = tool_with_context("read", "", |(), cx| async move { *cx.value::<u32>().unwrap() });
+    let (read, call) = (read.approval(), copilot_kit_core::ToolCall::new("1", "read", json!({})));
+    let cx = Context::default().with_values(Context::default().with_value(7_u32).values().clone());
+    assert!(read.call(call.clone(), &cx).await.unwrap_err().is_paused());
+    let cx = cx.with_on_request(|_| async { true });
+    assert_eq!(read.call(call, &cx).await.unwrap().text, "7");
+}
