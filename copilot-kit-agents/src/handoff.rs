@@ -1,13 +1,16 @@
 //! Agents that pass a conversation among themselves.
 
+use std::future::ready;
+use std::sync::{Arc, OnceLock};
+
 use copilot_kit_core::{
     AgentPattern, Context, EventKind, Input, Message, Reply, Result, Role, Tool, ToolOutput,
 };
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::Fault;
-use crate::team::{Member, Team, details, pattern};
+use crate::team::{Team, details, pattern};
 
 pub(crate) const TOOL_PREFIX: &str = "handoff_to_";
 
@@ -110,8 +113,8 @@ impl Handoff {
         loop {
             path.push(holder.clone());
             let targets = self.targets(&holder);
-            let tools = targets.iter().map(|name| self.team.get(name).map(handoff_tool));
-            let tools = Result::<Vec<_>>::from_iter(tools)?;
+            let is_allowed = path.len() <= self.max_handoffs;
+            let tools = self.tools(&targets, is_allowed)?;
             let seat = cx.step(path.len()).with_history(cx.history().extended(messages.clone()));
             let seat = seat.with_overrides(|overrides| {
                 // An outer handoff may have a member of the same name.
@@ -122,18 +125,15 @@ impl Handoff {
             let mut reply = seat.run(self.team.get(&holder)?, asked).await?;
             messages.append(&mut reply.messages);
 
-            let handed = reply.ended_by.as_ref().and_then(|call| {
-                let to = call.name.strip_prefix(TOOL_PREFIX).filter(|to| targets.contains(to))?;
-                Some((to.to_owned(), call.arguments["reason"].as_str().map(str::to_owned)))
-            });
-            let Some((to, reason)) = handed else {
+            let called = reply.ended_by.as_ref().and_then(|it| it.name.strip_prefix(TOOL_PREFIX));
+            let Some(to) = called.filter(|to| targets.contains(to)).map(str::to_owned) else {
                 if cx.state::<String>(&key)?.as_deref().unwrap_or(self.first()) != holder {
                     cx.set_state(&key, &holder)?;
                 }
                 reply.messages = messages;
                 return Trail { path }.attach(reply);
             };
-            if path.len() > self.max_handoffs {
+            if !is_allowed {
                 return Err(Fault::TooManyHandoffs { limit: self.max_handoffs, path }.into());
             }
             // A member that is a pattern leaves an answer, perhaps empty, in place of its call.
@@ -141,12 +141,6 @@ impl Handoff {
                 messages.pop_if(|last| last.text.is_empty());
                 messages.push(Message::new(Role::Note, handed_to(&to)));
             }
-            let event = EventKind::Handoff { to: to.clone(), reason };
-            let announce = |cx: Context| async move {
-                cx.emit(event);
-                Ok(())
-            };
-            seat.step("handoff").once(announce).await?;
             holder = to;
         }
     }
@@ -156,15 +150,31 @@ impl Handoff {
         let last = cx.state::<String>(key)?.filter(|_| !cx.history().is_empty());
         Ok(last.filter(|name| self.team.get(name).is_ok()).unwrap_or(self.first().into()))
     }
-}
 
-fn handoff_tool(to: &Member) -> Tool {
-    let name = to.name();
-    let description = format!("Hand the conversation to {name}. {}", to.description());
-    let reason = json!({ "type": "string", "description": "Why, and what they should know." });
-    let (schema, result) = (json!({ "properties": { "reason": reason } }), handed_to(name));
-    let handler = move |_, _| std::future::ready(Ok(ToolOutput::text(&result)));
-    Tool::new(format!("{TOOL_PREFIX}{name}"), description.trim_end(), schema, handler).terminal()
+    /// The tools for one member's turn. Of several calls only one succeeds, and announces itself.
+    fn tools(&self, targets: &[&str], is_allowed: bool) -> Result<Vec<Tool>> {
+        let taken = Arc::new(OnceLock::new());
+        let tool = |name: &&str| {
+            let about =
+                format!("Hand the conversation to {name}. {}", self.team.get(name)?.description());
+            let (to, taken) = (name.to_string(), taken.clone());
+            let handler = move |arguments: Value, cx: Context| {
+                let is_first = taken.set(()).is_ok();
+                if is_first && is_allowed {
+                    let reason = arguments["reason"].as_str().map(str::to_owned);
+                    cx.emit(EventKind::Handoff { to: to.clone(), reason });
+                }
+                let late = || ToolOutput::error("The conversation was handed to another already.");
+                ready(Ok(if is_first { ToolOutput::text(handed_to(&to)) } else { late() }))
+            };
+            let reason =
+                json!({ "type": "string", "description": "Why, and what they should know." });
+            let schema = json!({ "properties": { "reason": reason } });
+            Ok(Tool::new(format!("{TOOL_PREFIX}{name}"), about.trim_end(), schema, handler)
+                .terminal())
+        };
+        targets.iter().map(tool).collect()
+    }
 }
 
 fn handed_to(name: &str) -> String {

@@ -65,3 +65,9 @@ pub use orchestrator::{Orchestration, Orchestrator, SubTask};
 pub use sequential::Sequential;
 pub use tool::IntoTool;
 pub use workflow::{END, Outputs, START, Workflow, WorkflowBuilder};
+
+#[cfg(all(doctest, feature = "yaml"))]
+#[doc = include_str!("../../docs/patterns.md")]
+#[doc = include_str!("../../docs/workflows.md")]
+#[doc = include_str!("../../docs/declarative.md")]
+struct Pages;

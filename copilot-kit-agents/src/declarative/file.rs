@@ -12,6 +12,9 @@ use serde_saphyr::{MessageFormatter, Spanned, UserMessageFormatter};
 
 use super::{Checked, Mistake, line};
 
+/// How deep lists and mappings may nest. A member of a pattern takes two levels.
+const MAX_DEPTH: usize = 24;
+
 pub(super) type Text = Spanned<String>;
 /// A member: the name of a bound one, or a definition.
 pub(super) type Entry = Spanned<Form<Vec<IgnoredAny>, Box<Definition>>>;
@@ -21,10 +24,8 @@ pub(super) type Properties = Form<Vec<Spanned<Property>>, BTreeMap<String, Spann
 
 pub(super) fn parse(yaml: &str) -> Checked<Spanned<Definition>> {
     let yaml = yaml.trim_start_matches('\u{feff}');
-    let mut is_empty = true;
     for (event, span) in Parser::new_from_str(yaml).map_while(Result::ok) {
         let Event::Scalar { value, .. } = event else { continue };
-        is_empty &= value == "~" || value.is_empty();
         if value.starts_with('=') && !value.starts_with("==") {
             let shown = String::from_iter(value.chars().take_while(|c| *c != '\n').take(60));
             let cause = format!(
@@ -34,13 +35,16 @@ pub(super) fn parse(yaml: &str) -> Checked<Spanned<Definition>> {
             return Err(Mistake(span.start.line(), cause));
         }
     }
-    let options = serde_saphyr::options! { strict_booleans: false, coerce_quoted_scalars: true, with_snippet: false };
-    let root: Spanned<Definition> =
-        serde_saphyr::from_str_with_options(yaml, options).map_err(|error| {
-            let line = error.location().map_or(1, |at| at.line().max(1) as usize);
-            Mistake(line, UserMessageFormatter.format_message(&error).into())
-        })?;
-    if is_empty { Err(Mistake(1, "the file is empty".into())) } else { Ok(root) }
+    let options = serde_saphyr::options! {
+        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH },
+        coerce_quoted_scalars: true,
+        with_snippet: false,
+    };
+    let root = serde_saphyr::from_str_with_options::<Option<_>>(yaml, options).map_err(|error| {
+        let line = error.location().map_or(1, |at| at.line().max(1) as usize);
+        Mistake(line, UserMessageFormatter.format_message(&error).into())
+    });
+    root?.ok_or(Mistake(1, "the file is empty".into()))
 }
 
 /// Declares a mapping whose fields are all optional, and `fields`, which gives the lines of those

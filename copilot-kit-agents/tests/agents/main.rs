@@ -1,0 +1,16 @@
+//! The patterns on the real runtime, with a scripted model behind it.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests fail as tests do")]
+
+mod concurrent;
+mod coordinator;
+#[cfg(feature = "yaml")]
+mod declarative;
+mod group_chat;
+mod handoff;
+mod nesting;
+mod orchestrator;
+mod resume;
+mod sequential;
+mod support;
+mod workflow;
