@@ -126,11 +126,19 @@ impl Turn {
             }
             Signal::Message(message) => self.add_reply(*message, exchange).await?,
             Signal::Call { request, call_id } => {
-                // A call that follows others one by one must not hold a place in the limiter.
-                exchange.admission = None;
-                exchange.round.start_requested(self, &call_id, request);
+                if exchange.round.start_requested(self, &call_id, &request) {
+                    // A call that follows others one by one must not hold a place in the limiter.
+                    exchange.admission = None;
+                } else {
+                    let refusal = Message::tool(call_id, "Not run: another call has the same id.");
+                    session.deliver(&request, &Message { failed: true, ..refusal }).await?;
+                }
             }
-            Signal::Called(result) => self.add_result(*result).await?,
+            Signal::Called(result) => {
+                if !result.call_id.as_ref().is_some_and(|id| exchange.round.has_started(id)) {
+                    self.add_result(*result).await?;
+                }
+            }
             Signal::Skill(text) => self.add_skill(&text),
             Signal::Permission { call_id, answer } => {
                 if !exchange.permissions.contains_key(&call_id) {

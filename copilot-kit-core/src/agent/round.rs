@@ -47,10 +47,17 @@ impl Round {
         self.started.get(&call.id).map_or("", String::as_str)
     }
 
-    pub(super) fn start_requested(&mut self, turn: &Turn, call_id: &str, request: String) {
-        if let Some(call) = turn.open_calls().into_iter().find(|call| call.id == call_id) {
-            self.start(turn, call, request);
-        }
+    pub(super) fn has_started(&self, call_id: &str) -> bool {
+        self.started.contains_key(call_id)
+    }
+
+    /// Starts the call that the runtime asks for. Returns false if no such call is waiting.
+    pub(super) fn start_requested(&mut self, turn: &Turn, call_id: &str, request: &str) -> bool {
+        let call = turn
+            .open_calls()
+            .into_iter()
+            .find(|call| call.id == call_id && !self.has_started(call_id));
+        call.map(|call| self.start(turn, call, request.into())).is_some()
     }
 
     /// Runs every call that has no result yet, without the runtime. If one pauses, the others
@@ -70,7 +77,7 @@ impl Round {
     }
 
     fn start(&mut self, turn: &Turn, call: ToolCall, request: String) {
-        if self.started.contains_key(&call.id) {
+        if self.has_started(&call.id) {
             return;
         }
         self.started.insert(call.id.clone(), request);

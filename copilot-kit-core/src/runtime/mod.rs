@@ -5,6 +5,7 @@ mod home;
 mod install;
 mod locate;
 mod process;
+mod relay;
 
 use std::future::Future;
 use std::path::PathBuf;
@@ -29,7 +30,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 /// One runtime process, and the thread that serves it.
 ///
 /// The SDK drops events when its reader outruns its router. So all of the SDK's tasks run on this
-/// one thread, where a reader that yields after each read cannot.
+/// one thread, where the relay keeps the reader from doing so.
 pub(crate) struct Runtime {
     pub(crate) link: Link,
     gone: CancellationToken,

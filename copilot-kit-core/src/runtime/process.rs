@@ -2,19 +2,17 @@
 
 use std::io::{self, BufRead, BufReader};
 use std::path::PathBuf;
-use std::pin::Pin;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, ReadBuf};
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::home::Home;
+use super::relay::relay;
 use super::{Environment, Link};
 use crate::{Error, ErrorKind, LogLevel, Result, sdk};
 
@@ -111,8 +109,7 @@ impl Process {
     async fn connect(&mut self, gone: &CancellationToken) -> Result<Link> {
         let pipes = self.child.stdout.take().zip(self.child.stdin.take());
         let (stdout, stdin) = pipes.ok_or_else(|| Error::other("the process has no pipes"))?;
-        let reader =
-            Paced { pipe: ChildStdout::from_std(stdout)?, has_read: false, gone: gone.clone() };
+        let reader = relay(ChildStdout::from_std(stdout)?, gone.clone());
         let client = sdk::Client::from_streams(
             reader,
             ChildStdin::from_std(stdin)?,
@@ -137,35 +134,5 @@ impl Process {
         _ = self.child.kill();
         _ = self.child.wait();
         self.last_words.lock().clone()
-    }
-}
-
-/// A reader that lets every other task run between any two reads.
-struct Paced {
-    pipe: ChildStdout,
-    has_read: bool,
-    gone: CancellationToken,
-}
-
-impl AsyncRead for Paced {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context,
-        buffer: &mut ReadBuf,
-    ) -> Poll<io::Result<()>> {
-        if std::mem::take(&mut self.has_read) {
-            cx.waker().wake_by_ref();
-            return Poll::Pending;
-        }
-        let result = ready!(Pin::new(&mut self.pipe).poll_read(cx, buffer));
-        self.has_read = true;
-        Poll::Ready(result)
-    }
-}
-
-/// The SDK drops its reader at the end of the output, and on a frame that it cannot parse.
-impl Drop for Paced {
-    fn drop(&mut self) {
-        self.gone.cancel();
     }
 }

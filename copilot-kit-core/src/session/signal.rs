@@ -152,11 +152,10 @@ fn assistant_message(data: &mut Value) -> Message {
     for request in data.get_mut("toolRequests").and_then(Value::as_array_mut).into_iter().flatten()
     {
         let arguments = request.get_mut("arguments").map_or(serde_json::json!({}), Value::take);
-        message.calls.push(ToolCall::new(
-            take(request, "toolCallId"),
-            take(request, "name"),
-            arguments,
-        ));
+        let call = ToolCall::new(take(request, "toolCallId"), take(request, "name"), arguments);
+        if message.calls.iter().all(|earlier| earlier.id != call.id) {
+            message.calls.push(call);
+        }
     }
     // The last two only say which model may be given the others.
     if REASONING_FIELDS[..7].iter().any(|field| data.get(field).is_some()) {

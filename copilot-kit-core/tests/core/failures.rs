@@ -84,3 +84,25 @@ async fn dropping_a_stream_aborts_the_turn_and_stores_none_of_it() {
     chat.run("second").await.unwrap();
     assert_eq!(said(&last_request(&model)), ["user: second"]);
 }
+
+#[tokio::test]
+async fn arguments_that_nest_too_deep_fail_only_their_own_turn() {
+    let (_, copilot) = computed(|request| match request.prompt().parse() {
+        Ok(depth) if request.tool_results().is_empty() => {
+            Step::call("t", r#"{"a":"#.repeat(depth) + "1" + &"}".repeat(depth))
+        }
+        _ => Step::text("ok"),
+    })
+    .await;
+    let agent = copilot.agent("").tool(tool("t", "", async |_: serde_json::Map<String, Value>| 1));
+    let pid = runtime_pid(&copilot).await;
+    for depth in 118..130 {
+        let chat = agent.conversation(depth.to_string());
+        let outcome = chat.run(depth.to_string()).await;
+        assert!(
+            depth != 124 || outcome.is_err_and(|error| error.to_string().contains("nest too deep"))
+        );
+        assert!(chat.run("hi").await.is_ok() && chat.history().await.is_ok());
+    }
+    assert_eq!(runtime_pid(&copilot).await, pid);
+}

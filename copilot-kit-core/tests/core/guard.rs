@@ -69,3 +69,24 @@ async fn a_body_is_limited_whether_or_not_it_declares_its_length() {
     }
     assert_eq!(status(&Guard::new(), "/", &[], "x".repeat(3 << 20).into()).await, 200);
 }
+
+#[tokio::test]
+async fn an_error_is_a_response_with_its_status_and_message() {
+    use axum::response::IntoResponse;
+    use copilot_kit_core::{Error, ErrorKind};
+
+    let down = Error::unavailable("Redis", "refused");
+    let cases: [(Error, u16); 5] = [
+        (Error::invalid("no prompt"), 400),
+        (ErrorKind::AlreadyExists("it".into()).into(), 409),
+        (ErrorKind::ContentFiltered.into(), 502),
+        (ErrorKind::Component { name: "the index".into(), source: down }.into(), 503),
+        (ErrorKind::Silent(std::time::Duration::ZERO).into(), 504),
+    ];
+    for (error, status) in cases {
+        let expected = serde_json::json!({ "error": error.to_string() }).to_string();
+        let response = error.into_response();
+        assert_eq!(response.status(), status);
+        assert_eq!(axum::body::to_bytes(response.into_body(), 1024).await.unwrap(), expected);
+    }
+}
