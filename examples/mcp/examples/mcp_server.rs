@@ -2,17 +2,19 @@
 //!
 //! With `--stdio` it serves stdin and stdout instead, for an editor or another agent to start.
 
-use axum::Router;
-use axum::routing::get;
-use copilot_kit_core::Result;
-use copilot_kit_mcp::McpServer;
+use copilot_kit_core::{Guard, Result};
+use examples_support::{address, serve_all, stop_signal};
+use examples_telemetry::Telemetry;
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let server = McpServer::new("playground").tools(examples_mcp::tools::mcp()).always_stream();
     if std::env::args().any(|argument| argument == "--stdio") {
-        return server.stdio().await;
+        return examples_mcp::server().stdio().await;
     }
-    let app = Router::new().route_service("/mcp", server.http());
-    examples_support::serve(app.route("/alive", get(async || "Healthy")), 5300, None).await
+    let (telemetry, stop) = (Telemetry::start("mcp_server", [])?, stop_signal()?);
+    let listener = Guard::new().bind(address(examples_mcp::PORT)?).await?;
+    eprintln!("Listening on http://{}", listener.local_addr()?);
+    serve_all([(listener, examples_mcp::app())], stop, None).await;
+    telemetry.shutdown().await;
+    Ok(())
 }

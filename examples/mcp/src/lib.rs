@@ -1,3 +1,26 @@
 //! What the MCP examples share with the playground.
 
 pub mod tools;
+
+use axum::routing::get;
+use axum::{Extension, Router};
+use copilot_kit_mcp::McpServer;
+use examples_telemetry::Route;
+
+/// The server's port.
+pub const PORT: u16 = 5300;
+
+/// The three tools as an MCP server.
+pub fn server() -> McpServer {
+    McpServer::new("playground").tools(tools::mcp()).always_stream()
+}
+
+/// That server at `/mcp`, where a call continues its caller's trace, and the health routes.
+pub fn app() -> Router {
+    Router::new()
+        .route_service("/mcp", server().http())
+        .route_layer(axum::middleware::from_fn(examples_telemetry::trace))
+        .route_layer(Extension(Route("/mcp".into())))
+        .route("/health", get(async || "Healthy"))
+        .route("/alive", get(async || "Healthy"))
+}

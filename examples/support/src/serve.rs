@@ -6,7 +6,9 @@ use std::time::Duration;
 use axum::Router;
 use axum::routing::get;
 use axum::serve::ListenerExt;
-use copilot_kit_core::{Copilot, Error, Guard, Result};
+use copilot_kit_core::{CancellationToken, Copilot, Error, Guard, Result};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
 
 const DRAIN: Duration = Duration::from_secs(10);
 
@@ -19,21 +21,33 @@ pub fn address(default_port: u16) -> Result<SocketAddr> {
 
 /// Serves `app` behind the guard, with `GET /health`, until SIGTERM or Ctrl-C. Then it drains.
 pub async fn serve(app: Router, default_port: u16, copilot: Option<&Copilot>) -> Result<()> {
-    let (guard, stop) = (Guard::new(), stop_signal()?);
-    let listener = guard.bind(address(default_port)?).await?;
+    let stop = stop_signal()?;
+    let listener = Guard::new().bind(address(default_port)?).await?;
     eprintln!("Listening on http://{}", listener.local_addr()?);
-    let app = app.route("/health", get(async || "Healthy")).layer(guard);
-    let (close, closed) = tokio::sync::oneshot::channel::<()>();
-    let server = axum::serve(listener.tap_io(|stream| _ = stream.set_nodelay(true)), app);
-    let server =
-        tokio::spawn(server.with_graceful_shutdown(async { _ = closed.await }).into_future());
+    serve_all([(listener, app.route("/health", get(async || "Healthy")))], stop, copilot).await;
+    Ok(())
+}
+
+/// Serves each app as it is, behind the guard, until `stop` ends. Then it drains them all.
+pub async fn serve_all(
+    apps: impl IntoIterator<Item = (TcpListener, Router)>,
+    stop: impl Future<Output = ()>,
+    copilot: Option<&Copilot>,
+) {
+    let (closing, mut servers) = (CancellationToken::new(), JoinSet::new());
+    for (listener, app) in apps {
+        let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
+        let server = axum::serve(listener, app.layer(Guard::new()));
+        servers
+            .spawn(server.with_graceful_shutdown(closing.clone().cancelled_owned()).into_future());
+    }
     stop.await;
-    drop(close);
+    // A turn under way may still need a sibling, such as an MCP server, so turns end first.
     if let Some(copilot) = copilot {
         copilot.shutdown(DRAIN).await;
     }
-    _ = tokio::time::timeout(DRAIN, server).await;
-    Ok(())
+    closing.cancel();
+    _ = tokio::time::timeout(DRAIN, servers.join_all()).await;
 }
 
 /// Listens for SIGTERM and Ctrl-C from now on, and ends with the first.
