@@ -1,0 +1,88 @@
+//! What the services of one process share, and how it is configured.
+
+use std::time::Duration;
+
+use axum::Router;
+use copilot_kit_core::store::{Key, Store};
+use copilot_kit_core::{Copilot, Error, Guard, Owner, Result, Run};
+use copilot_kit_memory::Database;
+use examples_support::{address, serve_all, stop_signal};
+use examples_telemetry::Telemetry;
+
+const TURN_TIMEOUT_SECONDS: u64 = 600;
+const MAX_SESSIONS: usize = 200;
+
+/// The runtime, the store and the settings.
+#[derive(Clone, Debug)]
+pub struct Host {
+    /// The one runtime of this process.
+    pub copilot: Copilot,
+    pub(crate) database: Database,
+    /// What a response calls the model where its request names none.
+    pub(crate) model: String,
+    pub(crate) retriever: Retriever,
+    turn_timeout: Duration,
+}
+
+/// How documents and memories are searched.
+#[derive(Clone, Copy, Debug, PartialEq, strum::EnumString)]
+#[strum(ascii_case_insensitive)]
+pub(crate) enum Retriever {
+    Hybrid,
+    Keywords,
+    TfIdf,
+}
+
+impl Host {
+    /// Opens the store and starts the runtime, as the environment says.
+    pub async fn start() -> Result<Self> {
+        let retriever = setting("RETRIEVER", "hybrid, keywords or tfidf", Retriever::Hybrid)?;
+        let seconds = setting("TURN_TIMEOUT_SECONDS", "a whole number", TURN_TIMEOUT_SECONDS)?;
+        let sessions = setting("MAX_SESSIONS", "a whole number", MAX_SESSIONS)?;
+        let database = Database::from_env().await?;
+        let settings = Copilot::builder().store(database.clone()).max_sessions(sessions);
+        let copilot = examples_support::start(settings).await?;
+        examples_telemetry::count_sessions(&copilot);
+        let model = copilot.check().await.ok().and_then(|status| status.model);
+        let (model, turn_timeout) =
+            (model.unwrap_or("default".into()), Duration::from_secs(seconds));
+        Ok(Self { copilot, database, model, retriever, turn_timeout })
+    }
+
+    /// Gives a run its deadline, and the model that its request named.
+    pub(crate) fn prepare(&self, run: Run, model: Option<String>) -> Run {
+        model.into_iter().fold(run.timeout(self.turn_timeout), Run::model)
+    }
+
+    /// Fails if the runtime or the store does not answer.
+    pub(crate) async fn check(&self) -> Result<()> {
+        let probe = Key::new(&Owner::default(), "probe", "probe");
+        tokio::try_join!(self.copilot.ping(), self.database.get(&probe)).map(drop)
+    }
+}
+
+/// Runs one service in a process of its own, until SIGTERM or Ctrl-C.
+pub async fn serve(
+    name: &str,
+    port: u16,
+    api: impl AsyncFnOnce(&Host) -> Result<Router>,
+) -> Result<()> {
+    let listener = Guard::new().bind(address(port)?).await?;
+    let telemetry = Telemetry::start(name, [])?;
+    let host = Host::start().await?;
+    let (app, stop) = (api(&host).await?, stop_signal()?);
+    eprintln!("Listening on http://{}", listener.local_addr()?);
+    serve_all([(listener, app)], stop, Some(&host.copilot)).await;
+    telemetry.shutdown().await;
+    Ok(())
+}
+
+/// The value of an environment variable, unless it is blank.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    Some(std::env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+pub(crate) fn setting<T: std::str::FromStr>(name: &str, expected: &str, default: T) -> Result<T> {
+    let value = variable(name).map_or(Ok(default), |value| value.parse());
+    value.map_err(|_| Error::invalid(format!("{name} must be {expected}")))
+}
