@@ -35,6 +35,8 @@ mod shelf;
 mod store;
 mod stored;
 mod summary;
+#[cfg(feature = "testing")]
+mod testing;
 #[cfg(feature = "search")]
 mod time;
 
@@ -51,6 +53,8 @@ pub use self::store::PostgresStore;
 pub use self::store::RedisStore;
 pub use self::stored::UserSummary;
 pub use self::summary::Summary;
+#[cfg(feature = "testing")]
+pub use self::testing::check_memory;
 #[cfg(feature = "search")]
 pub use self::{
     episodic::{Edit, Episodic, Memories, Memory, NewMemory, Revision, Search},
@@ -58,6 +62,10 @@ pub use self::{
     scope::{Audience, MemoryScope},
     time::time,
 };
+
+#[cfg(all(doctest, feature = "testing"))]
+#[doc = include_str!("../../docs/memory.md")]
+struct Page;
 
 /// Short enough for a model to copy.
 fn random_id() -> String {

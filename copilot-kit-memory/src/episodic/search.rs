@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use copilot_kit_core::Result;
+use copilot_kit_rag::score::DEPTH;
 use foldhash::HashMap;
 use futures::future::BoxFuture;
 use jiff::{SignedDuration, Timestamp};
@@ -13,9 +14,15 @@ use super::Memory;
 use crate::MemoryScope;
 use crate::shelf::{Probe, Ranking, Replica, Shelf, Slot};
 
-fn knob(name: &str, default: f32) -> f32 {
-    std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(default)
-}
+/// What a memory from the time that the query names gains: a share of its score among those from
+/// then, and a little for only being from then.
+const THEN_SHARE: f32 = 0.6;
+const THEN: f32 = 0.1;
+/// The share of a hit's score that goes to the lines one and two away from it.
+const NEIGHBOUR_SHARES: [f32; 2] = [0.3, 0.21];
+/// The same, for the lines after a question.
+const ANSWER_SHARES: [f32; 2] = [0.6, 0.21];
+const SPEAKER_FACTOR: f32 = 1.4;
 /// Texts that were stored as they are, at most this far apart, are read as one passage of talk.
 const SITTING: SignedDuration = SignedDuration::from_mins(30);
 /// People speak of a day for some days after it.
@@ -100,12 +107,12 @@ impl Search {
             let period = period.start..period.end.saturating_add(AFTERMATH).unwrap_or(period.end);
             let is_then = |memory: &Memory| self.allows(memory) && period.contains(&memory.at);
             for (slot, score) in shelf.rank(scope, &replica, probe, &is_then).await? {
-                *scores.entry(slot).or_default() += knob("K_PERIOD", 0.6) * score;
+                *scores.entry(slot).or_default() += THEN_SHARE * score;
             }
             // "What did I do yesterday?" may share nothing else with its answers.
-            let then = replica.items().rev().filter(|memory| is_then(memory)).take(100);
+            let then = replica.items().rev().filter(|memory| is_then(memory)).take(DEPTH);
             for slot in then.filter_map(|memory| replica.slot(&memory.id)) {
-                *scores.entry(slot).or_default() += knob("K_THEN", 0.1);
+                *scores.entry(slot).or_default() += THEN;
             }
         }
 
@@ -113,7 +120,7 @@ impl Search {
         let query = probe.text.to_lowercase();
         for (slot, score) in &mut ranking {
             if replica.item(*slot).is_some_and(|memory| is_said_by_one_in(&query, &memory.text)) {
-                *score *= knob("K_SPEAKER", 1.4);
+                *score *= SPEAKER_FACTOR;
             }
         }
         let ranking = replica.sorted(ranking);
@@ -130,8 +137,6 @@ impl Search {
     fn with_neighbours(&self, replica: &Replica<Memory>, scores: &HashMap<Slot, f32>) -> Ranking {
         let is_line = |memory: &&Memory| memory.source.is_none() && self.allows(memory);
         let mut shares = HashMap::<Slot, [f32; 2]>::default();
-        let (back, on, far, answer) =
-            (knob("K_BACK", 0.3), knob("K_ON", 0.3), knob("K_FAR", 0.7), knob("K_ANSWER", 0.6));
         for (&slot, &score) in scores {
             shares.entry(slot).or_default();
             let Some(hit) = replica.item(slot).filter(is_line) else { continue };
@@ -139,8 +144,9 @@ impl Search {
                 let other = replica.item(*slot).filter(is_line);
                 other.is_some_and(|other| other.at.duration_since(hit.at).abs() <= SITTING)
             };
-            let next = if hit.text.contains(['?', '？']) { answer } else { on };
-            let weights = [[back, back * far], [next, on * far]];
+            let is_question = hit.text.contains(['?', '？']);
+            let weights =
+                [NEIGHBOUR_SHARES, if is_question { ANSWER_SHARES } else { NEIGHBOUR_SHARES }];
             for (side, (slots, weights)) in
                 replica.around(slot).into_iter().zip(weights).enumerate()
             {

@@ -47,6 +47,10 @@ fn joined(mut pieces: Vec<Piece<'_>>) -> Vec<Fact> {
         let valid_to = Some(to).filter(|to| *to < Timestamp::MAX);
         match facts.last_mut() {
             Some(last) if end(last) == from && last.statement_label() == fact.statement_label() => {
+                if fact.recorded_at < last.recorded_at {
+                    // It belongs to whoever said it first, and is forgotten only with them.
+                    (last.recorded_at, last.source) = (fact.recorded_at, fact.source.clone());
+                }
                 last.restated.push(from);
                 last.valid_to = valid_to;
             }

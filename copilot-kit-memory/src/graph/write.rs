@@ -141,12 +141,7 @@ impl Draft<'_, Node> {
         let statement = fact.statement_label();
         let is_exclusive = new.is_exclusive || single_valued.contains(&new.relation);
         let label = if is_exclusive { fact.relation_label() } else { statement.clone() };
-        // Those that ended before it began cannot change.
-        let is_rival = |it: &&Fact| {
-            it.superseded_at.is_none() && it.valid_to.is_none_or(|end| end >= valid_from)
-        };
-        let rivals =
-            Vec::from_iter(self.labelled(&label).filter_map(Node::fact).filter(is_rival).cloned());
+        let rivals = self.touching(&label, &fact);
         let is_it = |it: &Fact| it.holds_at(valid_from) && it.statement_label() == statement;
 
         // Saying again what holds, with no date, is no news.
@@ -161,6 +156,17 @@ impl Draft<'_, Node> {
             .into_iter()
             .find(is_it)
             .ok_or_else(|| Error::invalid("the fact begins at the end of time"))
+    }
+
+    /// The believed facts under `label` that `new` can change: those up to the next to begin.
+    fn touching(&self, label: &str, new: &Fact) -> Vec<Fact> {
+        let from = new.valid_from;
+        let believed =
+            self.labelled(label).filter_map(Node::fact).filter(|it| it.superseded_at.is_none());
+        let open = Vec::from_iter(believed.filter(|it| it.valid_to.is_none_or(|end| end >= from)));
+        let next = open.iter().map(|it| it.valid_from).filter(|start| *start > from).min();
+        let last = new.valid_to.or(next).unwrap_or(from);
+        open.into_iter().filter(|it| it.valid_from <= last).cloned().collect()
     }
 
     /// Supersedes those of `old` that are not among `new`, and records the rest of `new`.
@@ -218,7 +224,7 @@ impl Draft<'_, Node> {
     }
 }
 
-/// Erases the facts that `user` has taught, the entity that stands for them, and the entities
+/// Erases the facts that `user` has taught, the entity that turns made for them, and the entities
 /// that only they have spoken of.
 pub(super) fn unteach(draft: &mut Draft<Node>, user: &Owner) {
     let is_theirs = |source: &Option<Source>| source.as_ref().is_some_and(|it| it.owner == *user);
@@ -226,7 +232,7 @@ pub(super) fn unteach(draft: &mut Draft<Node>, user: &Owner) {
     for fact in base.items().filter_map(Node::fact).filter(|fact| is_theirs(&fact.source)) {
         draft.delete(&fact.id);
     }
-    let is_them = |entity: &&Entity| Some(&entity.name) == user.user.as_ref();
+    let is_them = |it: &&Entity| it.source.is_some() && Some(&it.name) == user.user.as_ref();
     for entity in base.items().filter_map(Node::entity).filter(is_them) {
         draft.erase(&entity.id);
     }

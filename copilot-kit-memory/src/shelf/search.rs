@@ -116,7 +116,8 @@ impl<T: Item> Shelf<T> {
         let mut by_vector = Ranking::new();
         if let Some((vector, floor)) = probe.vector.get().filter(|_| replica.len() > 0) {
             by_vector = if self.database.has_pgvector() {
-                let except = Vec::from_iter(replica.items().filter(|it| !allows(it)).map(T::id));
+                let except = replica.items().filter(|it| !allows(it) && it.text().is_some());
+                let except = Vec::from_iter(except.map(T::id));
                 let key = Self::item_key(scope, "");
                 let nearest = self.database.nearest(&key, vector, &except, DEPTH).await?;
                 let known = nearest.iter().filter_map(|(id, it)| Some((replica.slot(id)?, *it)));

@@ -63,7 +63,11 @@ impl Database {
     /// file at a path.
     pub async fn open(location: impl AsRef<Path>) -> Result<Self> {
         let path = location.as_ref();
-        let url = path.to_str().unwrap_or_default().trim();
+        let url = path.to_string_lossy();
+        let url = url.trim();
+        if url.is_empty() {
+            return Err(Error::invalid("the store's location is empty"));
+        }
         let file = url.strip_prefix("sqlite://").or(url.strip_prefix("sqlite:"));
         let scheme = url.split_once("://").filter(|_| file.is_none());
         match scheme.map(|(scheme, _)| scheme) {

@@ -2,5 +2,13 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod control;
+mod episodic;
+mod graph;
+mod outages;
+mod queue;
+mod replicas;
 mod stores;
+mod summary;
 mod support;
+mod time_axes;

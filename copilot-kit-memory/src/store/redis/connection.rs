@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use copilot_kit_core::{Error, Result};
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, FromRedisValue, RedisError, ScriptInvocation};
+use redis::{AsyncConnectionConfig, Client, FromRedisValue, RedisError, Script, ScriptInvocation};
 
 /// The version of the layout in `store.lua`.
 const FORMAT: u32 = 1;
@@ -55,11 +55,18 @@ impl Connection {
             .set_response_timeout(Some(REPLY_TIMEOUT));
         let connecting = self.client.get_multiplexed_async_connection_with_config(&config);
         let mut connection = connecting.await.map_err(failed)?;
-        let mut stamp = redis::pipe();
-        stamp.set_nx(FORMAT_KEY, FORMAT).ignore().get(FORMAT_KEY);
-        match stamp.query_async(&mut connection).await.map_err(failed)? {
-            (FORMAT,) => Ok(connection),
-            (other,) => Err(crate::stored::wrong_format("the store in Redis", other, FORMAT)),
+        let stamp = Script::new(
+            "return redis.call('GET', KEYS[1]) or (redis.call('SET', KEYS[1], ARGV[1]) and ARGV[1])",
+        );
+        match stamp
+            .key(FORMAT_KEY)
+            .arg(FORMAT)
+            .invoke_async(&mut connection)
+            .await
+            .map_err(failed)?
+        {
+            FORMAT => Ok(connection),
+            other => Err(crate::stored::wrong_format("the store in Redis", other, FORMAT)),
         }
     }
 }
