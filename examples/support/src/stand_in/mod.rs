@@ -2,6 +2,7 @@
 //! request, by the words that they share.
 
 mod fill;
+mod notes;
 mod words;
 
 use copilot_kit_core::testing::{ModelRequest, Step};
@@ -19,6 +20,9 @@ pub fn answer(request: &ModelRequest) -> Step {
         && let Some((name, tool)) = best_tool(request, &words)
     {
         return Step::call(name, fill::fill(&tool["parameters"], &prompt));
+    }
+    if let Some(notes) = request.schema().and_then(|schema| notes::take(schema, &prompt)) {
+        return Step::json(notes);
     }
     if let Some(schema) = request.schema() {
         return Step::json(fill::fill(schema, &prompt));
