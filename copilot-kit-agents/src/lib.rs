@@ -29,7 +29,8 @@
 //! | [`IntoTool`] | An agent calls another as a tool |
 //!
 //! [`Human`] is a member that asks a person. The `yaml` feature adds `Declarative`, which reads
-//! agents and patterns from files.
+//! agents and patterns from files. The features `responses`, `ag-ui` and `a2a` add `serve`, which
+//! turns any of them into an axum router.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -48,6 +49,8 @@ mod prompt;
 mod schedule;
 mod seat;
 mod sequential;
+#[cfg(feature = "serve")]
+pub mod serve;
 mod team;
 mod tool;
 mod workflow;

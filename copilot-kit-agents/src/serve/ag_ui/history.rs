@@ -1,0 +1,150 @@
+//! Matching the history that a client resends with the conversation that is stored.
+//!
+//! Message ids are the client's own, so histories are compared by what the user said. While the two
+//! agree, the stored one is used: it has the passages and tool results that the client has not.
+
+use copilot_kit_core::{Answer, Error, Input, Message, Need, Result, Role, Run, ToolCall};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::super::place::{Place, Said};
+use super::super::script::{Ending, Outcome};
+use super::super::visit::Visit;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct History {
+    pub(super) place: Place,
+    /// The places between turns, oldest first.
+    marks: Vec<Mark>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Mark {
+    /// Of all that the user had said by then.
+    digest: u64,
+    conversation: String,
+    turn: Option<String>,
+}
+
+impl History {
+    pub(super) fn new(thread: &str) -> Self {
+        Self { place: Place::new(format!("ag-ui:{thread}")), marks: Vec::new() }
+    }
+
+    pub(super) fn awaiting_approval(&self) -> Vec<ToolCall> {
+        let calls = self.place.pending.iter().filter_map(|request| match &request.need {
+            Need::Approval { call } => Some(call.clone()),
+            _ => None,
+        });
+        calls.collect()
+    }
+
+    /// The run for `said`, which holds the client's whole history, and that history's digest.
+    pub(super) async fn go_on(&mut self, visit: &Visit, mut said: Said) -> Result<(Run, u64)> {
+        let answers = std::mem::take(&mut said.answers).into_iter();
+        said.answers = answers.map(|it| self.read_answer(it)).collect::<Result<_>>()?;
+        // A client that answers resends the question, which is last if nothing was said after it.
+        let asked = self.place.tail.iter().find(|it| it.role == Role::User).map(|it| &it.text);
+        if !said.answers.is_empty() && asked == Some(&said.input.text) {
+            let input = std::mem::replace(&mut said.input, Input::none());
+            said.earlier.extend(input.into_message());
+        }
+
+        let exchanges = exchanges(&said.earlier);
+        let before = exchanges.last().map_or(0, |(digest, _)| *digest);
+        let sent = said.input.clone().into_message().map_or(before, |it| extend(before, &[it]));
+        if let Some(run) = visit.resume(&self.place, &said).await? {
+            return Ok((run, sent));
+        }
+        visit.give_up(&self.place).await?;
+
+        // With no new input the last exchange is still going on, so no mark stands for it.
+        let over = &exchanges[..exchanges.len().saturating_sub(usize::from(said.input.is_none()))];
+        let shared = over.iter().rev().find_map(|(digest, end)| {
+            Some((self.marks.iter().rposition(|mark| mark.digest == *digest)? + 1, *end))
+        });
+        let (kept, known) = shared.unwrap_or_default();
+        let is_newest = kept == self.marks.len() && self.place.is_between_turns();
+        self.marks.truncate(kept);
+        self.place = match self.marks.last() {
+            Some(mark) => {
+                Place { turn: mark.turn.clone(), ..Place::new(mark.conversation.clone()) }
+            }
+            None => Place::new(self.place.conversation.clone()),
+        };
+        said.earlier.drain(..known);
+        let run = visit.start(&mut self.place, &said, is_newest).await?;
+        // The run may fail, and its retry then finds the branch.
+        if before != 0 && !said.input.is_none() {
+            self.mark(before);
+        }
+        Ok((run, sent))
+    }
+
+    /// Moves on to the end of a run for the history with the digest `sent`.
+    pub(super) fn advance(&mut self, sent: u64, outcome: &Outcome) {
+        self.place = self.place.after(outcome);
+        if matches!(outcome.ending, Ending::Done { .. }) {
+            self.mark(sent);
+        }
+    }
+
+    fn mark(&mut self, digest: u64) {
+        self.marks.pop_if(|last| last.digest == digest);
+        let Place { conversation, turn, .. } = self.place.clone();
+        self.marks.push(Mark { digest, conversation, turn });
+    }
+
+    /// Reads the payload of a resolved interrupt as the answer that its request takes.
+    fn read_answer(&self, (id, answer): (String, Answer)) -> Result<(String, Answer)> {
+        let need = self.place.pending.iter().find(|it| it.id == id).map(|it| &it.need);
+        let answer = match (need, answer) {
+            (Some(Need::Consent { .. }), Answer::Value(_)) => Answer::Approve,
+            (Some(Need::Approval { .. }), Answer::Value(payload)) => {
+                match (payload.as_bool().or(payload["approved"].as_bool()), &payload["editedArgs"])
+                {
+                    (Some(true), Value::Null) => Answer::Approve,
+                    (Some(true), arguments) => Answer::Edit(arguments.clone()),
+                    (Some(false), _) => payload["reason"]
+                        .as_str()
+                        .map_or(false.into(), |it| Answer::Refuse(it.into())),
+                    (None, _) => {
+                        return Err(Error::invalid(
+                            "an approval's payload needs `approved`: true or false",
+                        ));
+                    }
+                }
+            }
+            (_, answer) => answer,
+        };
+        Ok((id, answer))
+    }
+}
+
+/// For each time that the user spoke: the digest of all their words so far, and where the replies end.
+fn exchanges(messages: &[Message]) -> Vec<(u64, usize)> {
+    let (mut exchanges, mut digest, mut end) = (Vec::new(), 0, 0);
+    for exchange in
+        messages.chunk_by(|last, next| last.role == Role::User || next.role != Role::User)
+    {
+        end += exchange.len();
+        let words = &exchange[..exchange.iter().take_while(|it| it.role == Role::User).count()];
+        if !words.is_empty() {
+            digest = extend(digest, words);
+            exchanges.push((digest, end));
+        }
+    }
+    exchanges
+}
+
+/// Messages in a row count as the one input that they make.
+fn extend(digest: u64, words: &[Message]) -> u64 {
+    let input = Said::new(words.to_vec(), Vec::new()).input;
+    let hash = Sha256::new().chain_update(digest.to_le_bytes()).chain_update(&input.text);
+    let hash = input
+        .attachments
+        .iter()
+        .fold(hash, |hash, it| hash.chain_update([0]).chain_update(&it.data));
+    hash.finalize().iter().take(8).fold(0, |bits, byte| bits << 8 | u64::from(*byte))
+}

@@ -1,0 +1,81 @@
+//! Any agent or pattern as a plain axum router: OpenAI's Responses, AG-UI and A2A.
+//!
+//! Each protocol is a cargo feature (`responses`, `ag-ui`, `a2a`), and a mapping of the one event
+//! stream. [`Server`] holds what they share: who calls, the guard, and the limits.
+
+// What the protocols share is not all used by each of them.
+#![cfg_attr(
+    not(all(feature = "a2a", feature = "ag-ui", feature = "responses")),
+    allow(dead_code, unused_imports)
+)]
+
+#[cfg(feature = "a2a")]
+mod a2a;
+#[cfg(feature = "ag-ui")]
+mod ag_ui;
+mod fault;
+mod job;
+mod place;
+mod record;
+#[cfg(feature = "responses")]
+mod responses;
+mod script;
+mod server;
+mod visit;
+mod work;
+
+#[cfg(feature = "a2a")]
+pub use a2a::{RemoteAgent, RemoteAgentBuilder};
+#[cfg(feature = "ag-ui")]
+pub use ag_ui::ForwardedProps;
+use axum::Router;
+use copilot_kit_core::AgentPattern;
+#[cfg(feature = "responses")]
+pub use responses::Foundry;
+pub use server::{Caller, Server};
+
+/// Serves `agent` over OpenAI's Responses API, at `/responses`.
+///
+/// ```no_run
+/// use copilot_kit_agents::serve;
+/// use copilot_kit_core::prelude::*;
+///
+/// # #[tokio::main] async fn main() -> Result<()> {
+/// let agent = Copilot::start().await?.agent("Answer in one sentence.");
+/// let listener = tokio::net::TcpListener::bind("127.0.0.1:8088").await?;
+/// axum::serve(listener, serve::responses(agent)).await?;
+/// # Ok(()) }
+/// ```
+#[cfg(feature = "responses")]
+pub fn responses(agent: impl AgentPattern) -> Router {
+    Server::new(agent).responses()
+}
+
+/// Serves `agent` over AG-UI 1.0, at `/ag-ui`.
+#[cfg(feature = "ag-ui")]
+pub fn ag_ui(agent: impl AgentPattern) -> Router {
+    Server::new(agent).ag_ui()
+}
+
+/// Serves `agent` over A2A 1.0, at `/a2a`, with its card at `/.well-known/agent-card.json`.
+#[cfg(feature = "a2a")]
+pub fn a2a(agent: impl AgentPattern) -> Router {
+    Server::new(agent).a2a()
+}
+
+#[cfg(all(doctest, feature = "ag-ui", feature = "responses"))]
+#[doc = include_str!("../../../docs/serving.md")]
+struct Page;
+
+/// 32 random hex digits.
+fn random_id() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}
+
+/// The object without its null fields, for protocols that leave absent ones out.
+fn without_nulls(mut object: serde_json::Value) -> serde_json::Value {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    object
+}

@@ -1,0 +1,146 @@
+//! A response in the making, and how each ending of its run is reported and stored.
+
+use axum::Json;
+use axum::response::{IntoResponse, Response};
+use copilot_kit_core::store::Change;
+use copilot_kit_core::{Need, Request, Result, Usage};
+use serde_json::{Value, json};
+
+use super::super::fault::Fault;
+use super::super::job::Mapping;
+use super::super::place::Place;
+use super::super::record::{Thread, put};
+use super::super::script::{Ending, Line, Outcome};
+use super::super::visit::Visit;
+use super::super::work::Work;
+use super::output::Writer;
+use super::stored::{Stored, member};
+
+pub(super) struct Answering {
+    pub(super) visit: Visit,
+    pub(super) id: String,
+    pub(super) stored: Stored,
+    /// Where the run started.
+    pub(super) start: Place,
+    /// The named conversation, if it is in one.
+    pub(super) thread: Option<Thread<Place>>,
+    pub(super) writer: Writer,
+    pub(super) fault: Option<Fault>,
+}
+
+impl Answering {
+    /// The reply to a request that waited for the end.
+    pub(super) fn into_reply(self) -> Response {
+        let Some(fault) = self.fault else { return Json(self.stored.response).into_response() };
+        // OpenAI's clients try again by themselves, which would run the tools twice.
+        let mut items = self.stored.response["output"].as_array().into_iter().flatten();
+        let has_acted = items.any(|item| item["type"] == "function_call_output");
+        (has_acted.then_some([("x-should-retry", "false")]), fault).into_response()
+    }
+
+    fn fail(&mut self, fault: Fault) {
+        self.stored.fail(fault.code, &fault.message);
+        self.fault = Some(fault);
+    }
+
+    fn end(&mut self, status: &str, reason: Option<&str>) {
+        let response = &mut self.stored.response;
+        response["status"] = status.into();
+        response["incomplete_details"] = reason.map(|it| json!({ "reason": it })).into();
+        response["completed_at"] =
+            (status == "completed").then(|| jiff::Timestamp::now().as_second()).into();
+    }
+
+    fn pause(&mut self, requests: &[Request]) {
+        let is_stateless = self.stored.response["store"] == false && self.thread.is_none();
+        let needs_state =
+            |it: &Request| matches!(it.need, Need::Approval { .. } | Need::Input { .. });
+        if is_stateless && requests.iter().any(needs_state) {
+            return self
+                .fail(Fault::at("store", "the run waits for a person, so it must be stored"));
+        }
+        requests.iter().for_each(|request| self.writer.ask(request));
+        let needs_consent = requests.iter().any(|it| matches!(it.need, Need::Consent { .. }));
+        self.end(if needs_consent { "incomplete" } else { "completed" }, None);
+    }
+
+    fn report(&mut self, outcome: &Outcome) {
+        if let Ending::Done { reply, message: Some(message) } = &outcome.ending {
+            self.writer.answer(message, &reply.citations);
+        }
+        self.writer.close_all();
+        match &outcome.ending {
+            Ending::Done { .. } => self.end("completed", None),
+            Ending::Paused(requests) => self.pause(requests),
+            Ending::CutOff => self.end("incomplete", Some("max_output_tokens")),
+            Ending::Failed(fault) if fault.code == "content_filtered" => {
+                self.end("incomplete", Some("content_filter"))
+            }
+            Ending::Failed(fault) => self.fail(fault.clone()),
+            Ending::Cancelled => {
+                self.writer.items.clear();
+                self.stored.cancel();
+            }
+        }
+        let response = &mut self.stored.response;
+        response["output"] = std::mem::take(&mut self.writer.items).into();
+        response["usage"] = usage(outcome.usage);
+        if let Some(model) = &outcome.model {
+            response["model"] = model.as_str().into();
+        }
+    }
+}
+
+impl Mapping for Answering {
+    fn map(&mut self, line: Line) {
+        self.writer.map(line);
+    }
+
+    async fn close(&mut self, outcome: Outcome) -> Result<Change> {
+        self.report(&outcome);
+        let (visit, place, mut change) = (&self.visit, self.start.after(&outcome), Change::new());
+        if let Some(mut thread) = self.thread.take() {
+            thread.value = place.clone();
+            thread.release().await?;
+            change = change.put(member(visit, &place, "named"), "", None);
+        }
+        let is_background = self.stored.response["background"] == true;
+        self.stored.place = match &outcome.ending {
+            // `Copilot::forget` cancels runs, and only a background one is fenced by a lease.
+            Ending::Failed(fault) if fault.code == "cancelled" && !is_background => {
+                return Ok(Change::new());
+            }
+            Ending::Failed(_) | Ending::Cancelled => place.followed_by(&outcome.messages),
+            _ => place,
+        };
+        if self.stored.response["store"] == false {
+            return Ok(change);
+        }
+        let key = visit.key(Stored::KIND, &self.id);
+        if !is_background {
+            change = change.expect(key.clone(), None);
+        }
+        put(change.put(member(visit, &self.stored.place, &self.id), "", None), key, &self.stored)
+    }
+
+    fn finish(&mut self, stored: Result<()>) {
+        if let Err(error) = stored {
+            self.fail(error.into());
+        }
+        self.writer.frames.extend(self.stored.last_frames(self.writer.sequence));
+    }
+
+    fn frames(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.writer.frames)
+    }
+}
+
+fn usage(usage: Usage) -> Value {
+    json!({
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens(),
+        "input_tokens_details": { "cached_tokens": usage.cached_tokens },
+        "output_tokens_details": { "reasoning_tokens": usage.reasoning_tokens },
+    })
+}

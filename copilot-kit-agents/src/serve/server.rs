@@ -1,0 +1,232 @@
+//! What the routers of one agent share.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{Extensions, StatusCode};
+use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::{IntoResponse, Response};
+use copilot_kit_core::store::Key;
+use copilot_kit_core::{AgentPattern, Copilot, ErrorKind, Guard, Owner, Result};
+use futures::future::BoxFuture;
+use futures::{FutureExt, Stream};
+use parking_lot::Mutex;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::fault::Fault;
+use super::work::Live;
+
+type Identify = Arc<dyn Fn(Parts) -> BoxFuture<'static, Result<Caller, Response>> + Send + Sync>;
+
+/// An agent, with the settings for serving it. Each protocol's router is a method.
+///
+/// The routers carry a [`Guard`], so by default they answer only requests for a loopback host that
+/// no other site's page has made.
+///
+/// ```no_run
+/// use axum::{Extension, Router};
+/// use copilot_kit_agents::serve::Server;
+/// use copilot_kit_core::{Guard, prelude::*};
+///
+/// /// What the application's own login layer adds to each request.
+/// #[derive(Clone)]
+/// struct Login(String);
+///
+/// # #[tokio::main] async fn main() -> Result<()> {
+/// let server = Server::new(Copilot::start().await?.agent("Help."))
+///     .guard(Guard::new().host("api.example.com"))
+///     .identify(async |Extension(Login(user))| Ok(Owner::user(user)));
+/// # #[cfg(feature = "responses")]
+/// let app = Router::new().nest("/v1", server.responses());
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Server {
+    pub(super) agent: Arc<dyn AgentPattern>,
+    pub(super) identify: Option<Identify>,
+    pub(super) key: Option<String>,
+    pub(super) guard: Guard,
+    pub(super) keep_alive: Duration,
+    max_runs: usize,
+    copilot: OnceLock<Copilot>,
+    runs: TaskTracker,
+    /// The work that runs in this process.
+    pub(super) live: Arc<Mutex<HashMap<Key, Arc<Live>>>>,
+    #[cfg(feature = "responses")]
+    pub(super) models: Vec<String>,
+    #[cfg(feature = "ag-ui")]
+    pub(super) sharing: super::ag_ui::Sharing,
+    #[cfg(feature = "a2a")]
+    pub(super) card: serde_json::Map<String, serde_json::Value>,
+}
+
+impl std::fmt::Debug for Server {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Server({})", self.agent.name())
+    }
+}
+
+impl Server {
+    /// A server for `agent`, with one anonymous caller.
+    pub fn new(agent: impl AgentPattern) -> Self {
+        Self {
+            copilot: agent.copilot().cloned().map_or_else(OnceLock::new, OnceLock::from),
+            agent: Arc::new(agent),
+            identify: None,
+            key: None,
+            guard: Guard::new(),
+            keep_alive: Duration::from_secs(15),
+            max_runs: 1024,
+            runs: TaskTracker::new(),
+            live: Arc::default(),
+            #[cfg(feature = "responses")]
+            models: Vec::new(),
+            #[cfg(feature = "ag-ui")]
+            sharing: Default::default(),
+            #[cfg(feature = "a2a")]
+            card: Default::default(),
+        }
+    }
+
+    /// Requires `Authorization: Bearer <key>`, and then answers for any host.
+    pub fn key(self, key: impl Into<String>) -> Self {
+        Self { key: Some(key.into()), ..self }
+    }
+
+    /// Replaces the guard, to allow other hosts and origins or to change the body limit.
+    pub fn guard(self, guard: Guard) -> Self {
+        Self { guard, ..self }
+    }
+
+    /// Tells who calls. `hook` takes an axum extractor, or a tuple of them, and returns an
+    /// [`Owner`] or a [`Caller`], or the status to refuse the request with.
+    ///
+    /// Responses, threads and tasks are found only by the owner that made them.
+    pub fn identify<E, C, F>(self, hook: impl Fn(E) -> F + Send + Sync + 'static) -> Self
+    where
+        E: FromRequestParts<()> + Send + 'static,
+        C: Into<Caller>,
+        F: Future<Output = Result<C, StatusCode>> + Send + 'static,
+    {
+        let hook = Arc::new(hook);
+        let identify = move |mut parts: Parts| {
+            let hook = hook.clone();
+            let identifying = async move {
+                let extracted = E::from_request_parts(&mut parts, &()).await;
+                let extracted = extracted.map_err(IntoResponse::into_response)?;
+                let refusal = |status| Fault::new(status, "refused", "the caller was refused");
+                hook(extracted).await.map(Into::into).map_err(|it| refusal(it).into_response())
+            };
+            identifying.boxed()
+        };
+        Self { identify: Some(Arc::new(identify)), ..self }
+    }
+
+    /// Whose store keeps the conversations. The default is the agent's own [`Copilot`], or else
+    /// one with default settings.
+    pub fn copilot(self, copilot: &Copilot) -> Self {
+        Self { copilot: copilot.clone().into(), ..self }
+    }
+
+    /// The most runs at once, waiting ones included. Further ones get 429. The default is 1,024.
+    pub fn max_runs(self, max_runs: usize) -> Self {
+        Self { max_runs, ..self }
+    }
+
+    /// How often a silent stream gets a comment, so that proxies keep it. The default is 15 seconds.
+    pub fn keep_alive(self, interval: Duration) -> Self {
+        Self { keep_alive: interval.max(Duration::from_millis(10)), ..self }
+    }
+
+    /// Answers new runs with 503, lets running ones end until `deadline` has passed, stores the
+    /// rest as failed, and [shuts down](Copilot::shutdown) its `Copilot`.
+    pub async fn shutdown(&self, deadline: Duration) {
+        self.runs.close();
+        _ = tokio::time::timeout(deadline, self.runs.wait()).await;
+        if let Some(copilot) = self.copilot.get() {
+            copilot.shutdown(Duration::ZERO).await;
+        }
+        _ = tokio::time::timeout(Duration::from_secs(2), self.runs.wait()).await;
+    }
+
+    pub(super) fn host(&self) -> Result<&Copilot> {
+        if let Some(copilot) = self.copilot.get() {
+            return Ok(copilot);
+        }
+        let copilot = Copilot::builder().build()?;
+        Ok(self.copilot.get_or_init(|| copilot))
+    }
+
+    /// A run's place among [`max_runs`](Self::max_runs).
+    pub(super) fn admit(&self) -> Result<TaskTrackerToken, Fault> {
+        let ticket = self.runs.token();
+        if self.runs.is_closed() {
+            return Err(ErrorKind::ShuttingDown.into());
+        }
+        if self.runs.len() > self.max_runs {
+            let message = format!("{} runs are under way: try again later", self.max_runs);
+            return Err(Fault::new(StatusCode::TOO_MANY_REQUESTS, "too_many_runs", message));
+        }
+        Ok(ticket)
+    }
+
+    /// Puts the guard before `routes`. The paths in `public` need no key.
+    pub(super) fn router(&self, routes: Router<Arc<Self>>, public: &[&str]) -> Router {
+        let guard = self.key.iter().fold(self.guard.clone(), Guard::key);
+        let guard = public.iter().copied().fold(guard, Guard::public);
+        routes.route_layer(guard).with_state(Arc::new(self.clone()))
+    }
+
+    pub(super) fn sse(
+        &self,
+        events: impl Stream<Item = Result<Event>> + Send + 'static,
+    ) -> Response {
+        let stream = Sse::new(events).keep_alive(KeepAlive::new().interval(self.keep_alive));
+        ([("x-accel-buffering", "no")], stream).into_response()
+    }
+}
+
+/// Who makes a request, as [`Server::identify`] tells it. An [`Owner`] converts into it.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Caller {
+    pub(super) owner: Owner,
+    pub(super) agent: Option<Arc<dyn AgentPattern>>,
+    pub(super) values: Extensions,
+}
+
+impl std::fmt::Debug for Caller {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Caller({:?})", self.owner)
+    }
+}
+
+impl Caller {
+    /// A caller who acts as `owner`.
+    pub fn new(owner: Owner) -> Self {
+        Self { owner, ..Self::default() }
+    }
+
+    /// The agent that answers this request, in place of the server's.
+    pub fn agent(self, agent: impl AgentPattern) -> Self {
+        Self { agent: Some(Arc::new(agent)), ..self }
+    }
+
+    /// A [value](copilot_kit_core::Context::value) for the run, beside the request's extensions.
+    pub fn value<T: Clone + Send + Sync + 'static>(mut self, value: T) -> Self {
+        self.values.insert(value);
+        self
+    }
+}
+
+impl From<Owner> for Caller {
+    fn from(owner: Owner) -> Self {
+        Self::new(owner)
+    }
+}

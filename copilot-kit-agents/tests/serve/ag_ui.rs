@@ -1,0 +1,95 @@
+use copilot_kit_core::prelude::*;
+use serde_json::Value;
+
+use crate::support::*;
+
+/// A history of alternating speakers, with ids that no run has seen.
+fn history(texts: &[&str]) -> Value {
+    let message = |(at, text): (usize, &&str)| json!({ "id": uuid::Uuid::new_v4().to_string(), "role": (["user", "assistant"][at % 2]), "content": text });
+    json!({ "messages": Vec::from_iter(texts.iter().enumerate().map(message)) })
+}
+
+async fn say(api: &Api, texts: &[&str]) -> String {
+    let events = api.ag_ui(history(texts)).await;
+    assert_eq!(types(&events).pop(), Some("RUN_FINISHED"), "{events:?}");
+    events
+        .iter()
+        .filter(|it| it["type"] == "TEXT_MESSAGE_CONTENT")
+        .filter_map(|it| it["delta"].as_str())
+        .collect()
+}
+
+#[tokio::test]
+async fn a_run_that_pauses_ends_its_message_first() {
+    let events = Desk::new().await.serve().await.ag_ui(history(&["speak and ask"])).await;
+    let expected = "RUN_STARTED TEXT_MESSAGE_START TEXT_MESSAGE_CONTENT TEXT_MESSAGE_END \
+        TOOL_CALL_START TOOL_CALL_ARGS TOOL_CALL_END RUN_FINISHED";
+    assert_eq!(types(&events).join(" "), expected);
+    assert_eq!(events[7]["outcome"]["interrupts"][0]["message"], "How many?");
+}
+
+#[tokio::test]
+async fn a_resent_history_is_taken_once() {
+    let desk = Desk::new().await;
+    let api = desk.serve().await;
+    let one = say(&api, &["hi"]).await;
+    let two = say(&api, &["hi", &one, "yes"]).await;
+    assert_eq!(say(&api, &["hi", &one, "yes", &two, "yes"]).await, "heard hi|yes|yes");
+    assert_eq!(desk.last_request().messages().len(), 6);
+    assert_eq!(desk.agent.conversation("ag-ui:t").history().await.unwrap().len(), 6);
+    assert_eq!(desk.copilot.sessions().hot, 1);
+}
+
+#[tokio::test]
+async fn the_clients_history_wins_after_an_edit_a_retry_or_an_import() {
+    let desk = Desk::new().await;
+    let api = desk.serve().await;
+    assert_eq!(say(&api, &["old", "reply", "1"]).await, "heard old|1");
+    assert_eq!(say(&api, &["old", "reply", "1", "a", "2"]).await, "heard old|1|2");
+    assert_eq!(say(&api, &["old", "reply", "1", "a", "2"]).await, "heard old|1|2");
+    assert_eq!(say(&api, &["old", "reply", "edited"]).await, "heard old|edited");
+
+    let failed = api.ag_ui(history(&["old", "reply", "edited", "a", "fail"])).await;
+    assert_eq!(types(&failed), ["RUN_STARTED", "RUN_ERROR"]);
+    assert_eq!(say(&api, &["old", "reply", "edited", "a", "3"]).await, "heard old|edited|3");
+    assert_eq!(say(&api, &["anew"]).await, "heard anew");
+    assert_eq!(desk.agent.conversation("ag-ui:t").history().await.unwrap().len(), 6);
+}
+
+#[tokio::test]
+async fn only_shared_keys_of_the_state_cross_the_wire() {
+    let desk = Desk::new().await;
+    let api = Api::of(&desk.server().share_state(["doc"])).await;
+    let mut input = history(&["call write {\"text\":\"new\"}"]);
+    input["state"] = json!({ "doc": "old", "zoom": 2 });
+    input["context"] = json!([{ "description": "page", "value": "checkout" }]);
+    let events = api.ag_ui(input).await;
+    assert!(!json!(events).to_string().contains("s3"));
+    let delta = events.iter().find(|it| it["type"] == "STATE_DELTA").unwrap();
+    assert_eq!(delta["delta"], json!([{ "op": "replace", "path": "/doc", "value": "new" }]));
+    assert!(["checkout", "zoom"].iter().all(|it| desk.last_request().system().contains(it)));
+
+    let mut input = history(&["call write {\"text\":\"new\"}", "done", "call state {}"]);
+    input["state"] = json!({ "secret": "forged" });
+    assert_eq!(api.ag_ui(input).await[1]["snapshot"]["doc"], "new");
+    let seen: Value = serde_json::from_str(&desk.last_request().tool_results()[0]).unwrap();
+    assert_eq!(seen, json!({ "doc": "new", "secret": "s3" }));
+}
+
+#[tokio::test]
+async fn bad_input_is_refused_by_name() {
+    let api = Api::of(&Recital::server()).await;
+    let linked = json!([{ "type": "image", "source": { "type": "url", "value": "http://example.com/a.png" } }]);
+    let cases = [
+        (json!({ "threadId": "" }), "threadId"),
+        (json!({ "messages": [{ "role": "user", "content": linked }] }), "inline"),
+        (json!({ "messages": [{ "role": "wizard" }] }), "wizard"),
+        (json!({ "resume": [{ "interruptId": "gone", "status": "resolved" }] }), "gone"),
+    ];
+    for (change, cause) in cases {
+        let mut input = json!({ "threadId": "t", "runId": "r", "messages": [] });
+        input.as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
+        let error = refusal(api.post("/ag-ui", input).await, 400).await;
+        assert!(error["message"].as_str().unwrap().contains(cause), "{error}");
+    }
+}

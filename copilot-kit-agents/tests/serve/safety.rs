@@ -1,0 +1,177 @@
+use axum::extract::Path;
+use axum::http::StatusCode;
+use axum::{Extension, Router};
+use copilot_kit_core::Guard;
+use copilot_kit_core::prelude::*;
+use reqwest::Method;
+
+use crate::serve::{Caller, Server};
+use crate::support::*;
+
+const ROUTES: [&str; 3] = ["/responses", "/ag-ui", "/a2a"];
+
+#[tokio::test]
+async fn every_router_is_guarded() {
+    let open = Api::of(&Recital::server().guard(Guard::new().body_limit(1000))).await;
+    let keyed = Api::of(&Recital::server().key("k")).await;
+    for route in ROUTES {
+        for (name, value) in [
+            ("host", "evil.example"),
+            ("origin", "https://evil.example"),
+            ("sec-fetch-site", "cross-site"),
+        ] {
+            assert_eq!(open.with(name, value).post(route, json!({})).await.status(), 403);
+        }
+        assert_eq!(open.post(route, json!("x".repeat(1000))).await.status(), 413);
+        assert_eq!(
+            keyed.with("authorization", "Bearer wrong").post(route, json!({})).await.status(),
+            401
+        );
+        for body in ["{".into(), "[".repeat(100) + &"]".repeat(100), "[".repeat(100_000)] {
+            let reply = keyed
+                .request(Method::POST, route)
+                .bearer_auth("k")
+                .body(body)
+                .send()
+                .await
+                .unwrap();
+            assert!(reply.text().await.unwrap().contains("the body"));
+        }
+    }
+    assert!(
+        ok(keyed.get("/.well-known/agent-card.json").await).await["securitySchemes"].is_object()
+    );
+}
+
+#[tokio::test]
+async fn one_user_never_reaches_anothers_work() {
+    let desk = Desk::new().await;
+    let api = desk.serve().await;
+    let (ann, bob) = (api.with("user", "ann"), api.with("user", "bob"));
+    let running =
+        ann.respond(json!({ "input": "stall", "background": true, "stream": false })).await;
+    let done = ann.respond(json!({ "input": "secret", "conversation": "c" })).await;
+    let task = &ann.a2a("SendMessage", message("call refund {}", "c")).await.unwrap()["task"];
+    ann.ag_ui(json!({ "messages": [{ "role": "user", "content": "call write {\"text\":1}" }] }))
+        .await;
+
+    for other in [&bob, &api] {
+        refusal(other.get(&path(&done)).await, 404).await;
+        refusal(other.delete(&path(&done)).await, 404).await;
+        refusal(other.get(&format!("{}/input_items", path(&done))).await, 404).await;
+        refusal(other.post(&format!("{}/cancel", path(&running)), json!({})).await, 404).await;
+        refusal(
+            other
+                .post("/responses", json!({ "previous_response_id": done["id"], "input": "x" }))
+                .await,
+            404,
+        )
+        .await;
+        assert_eq!(
+            text(&other.respond(json!({ "input": "x", "conversation": "c" })).await),
+            "heard x"
+        );
+        for method in ["GetTask", "CancelTask", "SubscribeToTask"] {
+            assert_eq!(other.a2a(method, json!({ "id": task["id"] })).await, Err(-32001));
+        }
+        let mut answer = message("yes", "c");
+        answer["message"]["taskId"] = task["id"].clone();
+        assert_eq!(other.a2a("SendMessage", answer).await, Err(-32001));
+        assert_eq!(other.a2a("ListTasks", json!({})).await.unwrap()["totalSize"], 0);
+        other.ag_ui(json!({ "messages": [{ "role": "user", "content": "call state {}" }] })).await;
+        assert_eq!(desk.last_request().tool_results(), ["{}"]);
+    }
+    assert_eq!(ok(ann.get(&path(&running)).await).await["status"], "in_progress");
+    desk.copilot.forget(&Owner::user("ann")).await.unwrap();
+    refusal(ann.get(&path(&done)).await, 404).await;
+    refusal(ann.get(&path(&running)).await, 404).await;
+}
+
+#[tokio::test]
+async fn routers_nest_and_the_hook_chooses_the_owner_and_the_agent() {
+    #[derive(Deserialize)]
+    struct Team {
+        team: String,
+    }
+    let desk = Desk::new().await;
+    let agent = desk.agent.clone();
+    let server =
+        Server::new(Recital).copilot(&desk.copilot).identify(move |Path(Team { team })| {
+            let caller = Caller::new(Owner::user(&team)).agent(agent.clone());
+            async move { if team == "red" { Ok(caller) } else { Err(StatusCode::FORBIDDEN) } }
+        });
+    let app = Router::new().nest("/{team}", server.responses().merge(server.a2a()));
+    let api = Api::new(app.layer(Extension(9u8))).await;
+
+    let response = ok(api.post("/red/responses", json!({ "input": "call whoami {}" })).await).await;
+    assert_eq!(text(&response), "got Some(\"red\") Some(9)");
+    ok(api.get(&format!("/red{}", path(&response))).await).await;
+    refusal(api.post("/blue/responses", json!({ "input": "hi" })).await, 403).await;
+    let card = ok(api.get("/red/.well-known/agent-card.json").await).await;
+    assert_eq!(
+        (&card["name"], &card["supportedInterfaces"][0]["url"]),
+        (&json!("desk"), &json!(format!("{}/red/a2a", api.url)))
+    );
+}
+
+#[tokio::test]
+async fn hanging_up_stops_a_foreground_turn() {
+    let desk = Desk::new().await;
+    let api = desk.serve().await.with("a2a-version", "1.0");
+    let rpc = |method| json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": message("stall", "c") });
+    let requests = [
+        ("/responses", json!({ "input": "stall" })),
+        ("/responses", json!({ "input": "stall", "stream": true })),
+        (
+            "/ag-ui",
+            json!({ "threadId": "t", "runId": "r", "messages": [{ "role": "user", "content": "stall" }] }),
+        ),
+        ("/a2a", rpc("SendMessage")),
+        ("/a2a", rpc("SendStreamingMessage")),
+    ];
+    for (route, body) in requests {
+        tokio::select! {
+            _ = async { api.post(route, body).await.text().await } => panic!("{route} ended"),
+            () = desk.until_replies_open(1) => {}
+        }
+        desk.until_replies_open(0).await;
+    }
+    let canceled = json!({ "status": "TASK_STATE_CANCELED" });
+    until(async || api.a2a("ListTasks", canceled.clone()).await.unwrap()["totalSize"] == 2).await;
+}
+
+#[derive(Clone)]
+struct Flood(tokio::sync::watch::Sender<usize>);
+
+#[async_trait]
+impl AgentPattern for Flood {
+    fn name(&self) -> &str {
+        "flood"
+    }
+
+    async fn respond(&self, input: Input, cx: &Context) -> Result<Reply> {
+        for _ in (0..).take_while(|_| input.text == "flood") {
+            cx.emit(EventKind::Text { message: "m".into(), delta: "x".repeat(1 << 16) });
+            self.0.send_modify(|bytes| *bytes += 1 << 16);
+            tokio::task::yield_now().await;
+        }
+        Ok(Reply::new("calm"))
+    }
+}
+
+#[tokio::test]
+async fn a_client_that_does_not_read_delays_nobody_and_takes_bounded_memory() {
+    let (emitted, watched) = tokio::sync::watch::channel(0);
+    let copilot =
+        Copilot::builder().store(copilot_kit_core::store::MemoryStore::new()).build().unwrap();
+    let api = Api::of(&Server::new(Flood(emitted)).copilot(&copilot)).await;
+    let _unread = api.post("/responses", json!({ "input": "flood", "stream": true })).await;
+    assert_eq!(text(&api.respond(json!({ "input": "hi" })).await), "calm");
+    until(async || {
+        let before = *watched.borrow();
+        assert!(before < 160 << 20);
+        tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+        before > 32 << 20 && before == *watched.borrow()
+    })
+    .await;
+}
