@@ -41,3 +41,7 @@ pub use toolbox::{CallId, Toolbox};
 /// The `_meta` key under which a text block carries a passage, so that a citation survives the wire.
 #[cfg(any(feature = "client", feature = "server"))]
 const PASSAGE_KEY: &str = "copilot-kit/passage";
+
+#[cfg(all(doctest, feature = "server", feature = "toolbox"))]
+#[doc = include_str!("../../docs/mcp.md")]
+struct Page;

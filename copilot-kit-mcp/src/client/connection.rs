@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use copilot_kit_core::{Context, EventKind, Owner};
 use rmcp::model::{
-    ClientConfig, ClientJsonRpcMessage, ClientRequest, GetExtensions, GetMeta, Implementation,
-    ProgressToken, ProtocolVersion, ServerJsonRpcMessage, ServerNotification, ServerPeerInfo,
-    ServerResult,
+    CancelledNotification, CancelledNotificationParam, ClientConfig, ClientJsonRpcMessage,
+    ClientRequest, GetExtensions, GetMeta, Implementation, ProgressToken, ProtocolVersion,
+    ServerJsonRpcMessage, ServerNotification, ServerPeerInfo, ServerResult,
 };
 use rmcp::service::{PeerRequestOptions, RequestHandle, RunningService};
 use rmcp::transport::Transport;
@@ -23,12 +23,8 @@ use super::http::Headers;
 /// How many reports of progress may wait for a call's task. Further ones are left out.
 const PROGRESS_QUEUE: usize = 64;
 
-/// Travels with a request, to the transport.
-#[derive(Clone)]
-pub(super) struct Call {
-    pub(super) headers: Arc<Headers>,
-    progress: mpsc::Sender<EventKind>,
-}
+/// Where a request's progress goes. It travels in the request's extensions, as its headers do.
+type Progress = mpsc::Sender<EventKind>;
 
 /// Dropping it closes it.
 pub(super) struct Connection {
@@ -83,10 +79,11 @@ impl Connection {
         cx: &Context,
     ) -> Result<ServerResult, McpError> {
         let (progress, mut reports) = mpsc::channel(PROGRESS_QUEUE);
-        request.extensions_mut().insert(Call { headers, progress });
+        request.extensions_mut().insert::<Progress>(progress);
+        request.extensions_mut().insert(headers.clone());
         let sent = self.service.send_cancellable_request(request, PeerRequestOptions::default());
         let closed = |_| McpError::Unreachable("the connection is closed".into());
-        let mut pending = Pending(None);
+        let mut pending = Pending(None, headers);
         let answer = &mut pending.0.insert(sent.await.map_err(closed)?).rx;
         let answer = loop {
             tokio::select! {
@@ -102,14 +99,17 @@ impl Connection {
     }
 }
 
-/// Cancels its request when dropped.
-struct Pending(Option<RequestHandle<RoleClient>>);
+/// Cancels its request when dropped, with the request's own headers.
+struct Pending(Option<RequestHandle<RoleClient>>, Arc<Headers>);
 
 impl Drop for Pending {
     fn drop(&mut self) {
         if let (Some(request), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current())
         {
-            runtime.spawn(request.cancel(None));
+            let params = CancelledNotificationParam::new(Some(request.id.clone()), None);
+            let mut notice = CancelledNotification::new(params);
+            notice.extensions.insert(self.1.clone());
+            runtime.spawn(async move { request.peer.send_notification(notice.into()).await });
         }
     }
 }
@@ -119,7 +119,7 @@ impl Drop for Pending {
 struct Tap<T> {
     transport: T,
     signals: Arc<Signals>,
-    calls: HashMap<ProgressToken, mpsc::Sender<EventKind>>,
+    calls: HashMap<ProgressToken, Progress>,
 }
 
 impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
@@ -130,11 +130,11 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
         message: ClientJsonRpcMessage,
     ) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
         if let ClientJsonRpcMessage::Request(sent) = &message
-            && let Some(call) = sent.request.extensions().get::<Call>()
+            && let Some(progress) = sent.request.extensions().get::<Progress>()
             && let Some(token) = sent.request.get_meta().get_progress_token()
         {
             self.calls.retain(|_, progress| !progress.is_closed());
-            self.calls.insert(token, call.progress.clone());
+            self.calls.insert(token, progress.clone());
         }
         self.transport.send(message)
     }

@@ -3,17 +3,19 @@
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use copilot_kit_core::{Attachment, Input, Passage, ToolOutput};
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents, TextContent};
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use crate::PASSAGE_KEY;
 
 /// The pictures that providers take.
 const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+const UNKNOWN: &str = "[Left out: content of an unknown kind.]";
 
 pub(crate) fn to_output(result: CallToolResult) -> ToolOutput {
     let is_repeated = |value: &Value| {
-        let texts = result.content.iter().filter_map(ContentBlock::as_text);
-        texts.into_iter().any(|block| says(&block.text, value))
+        let mut texts = result.content.iter().filter_map(ContentBlock::as_text);
+        texts.any(|block| says(&block.text, value))
     };
     let structured = result.structured_content.as_ref().filter(|value| !is_repeated(value));
     let structured = structured.map(Value::to_string);
@@ -31,6 +33,17 @@ pub(crate) fn to_output(result: CallToolResult) -> ToolOutput {
     }
     output.failed = result.is_error == Some(true);
     output
+}
+
+/// A result with a note in place of each block that cannot be read. The call has run, so the rest
+/// is worth having.
+pub(super) fn salvage(mut result: Value) -> serde_json::Result<CallToolResult> {
+    for block in result["content"].as_array_mut().into_iter().flatten() {
+        if ContentBlock::deserialize(&*block).is_err() {
+            *block = json!({ "type": "text", "text": UNKNOWN });
+        }
+    }
+    serde_json::from_value(result)
 }
 
 /// Whether `text` has all that `value` has. Servers wrap what is not an object under `result`.
@@ -75,7 +88,7 @@ pub(super) fn add_block(content: &mut Input, block: ContentBlock) {
                 format!("[{}]({}){about}", link.title.unwrap_or(link.name), link.uri),
             );
         }
-        _ => add_text(content, "[Left out: content of an unknown kind.]".into()),
+        _ => add_text(content, UNKNOWN.into()),
     }
 }
 
@@ -88,7 +101,7 @@ pub(super) fn add_resource(content: &mut Input, resource: ResourceContents) {
             mime_type.as_deref().unwrap_or("application/octet-stream"),
             blob,
         ),
-        _ => add_text(content, "[Left out: a resource of an unknown kind.]".into()),
+        _ => add_text(content, UNKNOWN.into()),
     }
 }
 

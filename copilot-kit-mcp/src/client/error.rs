@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use copilot_kit_core::Error;
-use rmcp::model::{ErrorCode, ErrorData};
+use rmcp::ServiceError;
+use rmcp::model::{ErrorCode, ErrorData, ServerResult};
 use rmcp::service::ClientInitializeError;
 use rmcp::transport::DynamicTransportError;
 use rmcp::transport::streamable_http_client::StreamableHttpError;
-use rmcp::{ServiceError, model::ServerResult};
 
 /// How much of a server's own words an error quotes, in bytes.
 const MAX_QUOTE: usize = 1000;
@@ -123,6 +123,6 @@ fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
-pub(super) fn quote(text: &str) -> String {
+fn quote(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_QUOTE)].trim_end_matches([':', ' ', '\n']).into()
 }

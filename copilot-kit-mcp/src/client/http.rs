@@ -19,8 +19,6 @@ use rmcp::transport::streamable_http_client::{
 use sse_stream::Sse;
 use url::{Host, Url};
 
-use super::connection::Call;
-
 const MAX_REDIRECTS: usize = 5;
 const MAX_REQUESTS_AT_ONCE: usize = 1024;
 /// How often a broken event stream is resumed.
@@ -125,11 +123,12 @@ impl StreamableHttpClient for Sender {
         headers: Headers,
     ) -> HttpResult<StreamableHttpPostResponse> {
         let mut headers = self.authorize(headers).await?;
-        let call = match &message {
-            ClientJsonRpcMessage::Request(sent) => sent.request.extensions().get::<Call>(),
+        let own: Option<&Arc<Headers>> = match &message {
+            ClientJsonRpcMessage::Request(sent) => sent.request.extensions().get(),
+            ClientJsonRpcMessage::Notification(sent) => sent.notification.extensions().get(),
             _ => None,
         };
-        let own = call.map(|call| call.headers.clone()).or_else(|| self.handshake.upgrade());
+        let own = own.cloned().or_else(|| self.handshake.upgrade());
         headers.extend(own.into_iter().flat_map(Arc::unwrap_or_clone));
         self.has_session.fetch_or(session.is_some(), Ordering::Relaxed);
         self.client.post_message(uri, message, session, None, headers).await.map_err(without_url)

@@ -14,7 +14,7 @@ use rmcp::model::{
 use serde_json::Value;
 
 use super::server::{Server, Target};
-use super::{McpError, resources};
+use super::{McpError, content, resources};
 
 /// How long a call may take while it reports progress.
 const LONGEST_CALL: Duration = Duration::from_secs(60 * 60);
@@ -200,6 +200,9 @@ async fn call(
         ServerResult::CallToolResult(result) => Ok(server.settings.dialect.output(result)),
         ServerResult::EmptyResult(_) | ServerResult::TaskAckResult(_) => {
             Ok(server.settings.dialect.output(Default::default()))
+        }
+        ServerResult::CustomResult(odd) if odd.0["content"].is_array() => {
+            Ok(server.settings.dialect.output(content::salvage(odd.0)?))
         }
         other => Err(server.unexpected(&other)),
     }

@@ -14,6 +14,8 @@ use rmcp::model::{
     ServerResult,
 };
 use rmcp::transport::async_rw::AsyncRwTransport;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 use url::Url;
 
 use super::child::Child;
@@ -130,7 +132,7 @@ impl Server {
     }
 
     /// Every page of a list. `read` gives a result's items and next cursor.
-    pub(super) async fn list<T>(
+    pub(super) async fn list<T: DeserializeOwned>(
         &self,
         request: impl Fn(PaginatedRequestParams) -> ClientRequest,
         read: impl Fn(&mut ServerResult) -> Option<(&mut Vec<T>, Option<String>)>,
@@ -141,7 +143,8 @@ impl Server {
             let params = PaginatedRequestParams::default().with_cursor(cursor.clone());
             let mut result = self.request(request(params), cx).await?;
             let Some((page, next)) = read(&mut result) else {
-                return Err(self.unexpected(&result));
+                let fault = bad_item::<T>(&result).unwrap_or(McpError::unexpected(&result));
+                return Err(self.failure(fault));
             };
             items.append(page);
             match next.filter(|next| !next.is_empty()) {
@@ -304,6 +307,15 @@ impl Server {
             ))),
         }
     }
+}
+
+/// Names the item that kept a page from being read as one.
+fn bad_item<T: DeserializeOwned>(page: &ServerResult) -> Option<McpError> {
+    let ServerResult::CustomResult(page) = page else { return None };
+    page.0.as_object()?.values().filter_map(Value::as_array).flatten().find_map(|item| {
+        let (name, fault) = (item["name"].as_str().unwrap_or(""), T::deserialize(item).err()?);
+        Some(McpError::BadAnswer(format!("`{name:.128}` in its list is malformed: {fault:.200}")))
+    })
 }
 
 /// Asks for all at once, so that one pause shows every link.

@@ -79,7 +79,15 @@ impl Service<Request<Body>> for Stateless {
                 return (StatusCode::NOT_FOUND, "The session is unknown.").into_response();
             }
             request.extensions_mut().insert(RequestSpan(tracing::Span::current()));
-            service.handle(request).await.into_response()
+            // Reading fails at the guard's limit, or when nobody is left to read the answer.
+            let (head, body) = request.into_parts();
+            match axum::body::to_bytes(body, usize::MAX).await {
+                Ok(body) => service
+                    .handle(Request::from_parts(head, Body::from(body)))
+                    .await
+                    .into_response(),
+                Err(_) => (StatusCode::PAYLOAD_TOO_LARGE, "The body is too large.").into_response(),
+            }
         };
         answering.map(Ok).boxed()
     }

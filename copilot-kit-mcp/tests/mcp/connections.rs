@@ -70,6 +70,25 @@ async fn one_connection_carries_a_fresh_token_and_each_turns_own_headers() {
     assert!(tokens.len() == seen.len() && tokens.contains("Bearer 0"));
 }
 
+#[tokio::test]
+async fn a_cancellation_carries_the_headers_of_its_turn() {
+    let mock = Mock::bent(json!(["hang"]), |seen| {
+        let never = Body::from_stream(futures::stream::pending::<Result<String>>());
+        seen.tool().map(|_| ([("content-type", "text/event-stream")], never).into_response())
+    });
+    let mock = mock.await;
+    let mcp = mock.client().turn_headers(|_| [("x-ticket", "7")]);
+    let arrived = async |method| eventually(async || !mock.seen(method).is_empty()).await;
+    tokio::select! {
+        ended = call(&mcp, "hang") => panic!("{ended:?}"),
+        () = arrived("tools/call") => {}
+    }
+    arrived("notifications/cancelled").await;
+    let notice = &mock.seen("notifications/cancelled")[0];
+    assert_eq!(notice.body["params"]["requestId"], mock.seen("tools/call")[0].body["id"]);
+    assert_eq!(notice.header("x-ticket"), Some("7"));
+}
+
 /// A server with sessions. It answers those below `first_known` with `status`.
 async fn with_sessions(first_known: Arc<AtomicUsize>, status: StatusCode) -> Mock {
     let made = AtomicUsize::new(0);

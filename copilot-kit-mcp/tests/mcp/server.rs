@@ -32,6 +32,8 @@ async fn requests_are_checked() {
     assert_eq!(status(ping().body("{")).await, 400);
     assert_eq!(status(ping().body("[".repeat(999))).await, 400);
     assert_eq!(status(ping().body(" ".repeat(1001))).await, 413);
+    let unsized_body = futures::stream::iter([Ok::<_, Error>(" ".repeat(1001))]);
+    assert_eq!(status(ping().body(reqwest::Body::wrap_stream(unsized_body))).await, 413);
     let unknown = post(&url, "tools/call", json!({ "name": "nope" })).send().await.unwrap();
     assert_eq!(unknown.json::<Value>().await.unwrap()["error"]["code"], -32602);
 }

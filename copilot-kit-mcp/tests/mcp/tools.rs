@@ -88,6 +88,12 @@ async fn every_page_is_offered_and_an_endless_list_is_refused() {
 }
 
 #[tokio::test]
+async fn a_malformed_tool_is_named() {
+    let mock = Mock::new(json!(["good", { "name": "bad" }])).await;
+    assert_has(failure(&mock.client()).await, "`bad` in its list is malformed: missing field");
+}
+
+#[tokio::test]
 async fn each_turn_sees_the_list_as_it_is_now() {
     let lists = AtomicUsize::new(0);
     let changing = Mock::bent(json!([]), move |seen| {
@@ -155,6 +161,10 @@ async fn structured_content_is_given_once_and_no_content_is_said() {
         (with("hi", json!({ "result": "hi" })), "hi"),
         (json!({ "structuredContent": { "n": 1 } }), "{\"n\":1}"),
         (json!({}), "The tool gave no content."),
+        (
+            json!({ "content": [{ "type": "video" }, { "type": "text", "text": "hi" }] }),
+            "[Left out: content of an unknown kind.]\nhi",
+        ),
     ] {
         assert_eq!(call(&giving(given).await.client(), "get").await.unwrap().text, expected);
     }
