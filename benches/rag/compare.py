@@ -18,7 +18,9 @@ Figures = dict[str, Any]
 
 
 def call(*command: object) -> Figures:
-    output = subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout
+    output = subprocess.run(
+        list(map(str, command)), check=True, stdout=subprocess.PIPE
+    ).stdout
     figures: Figures = json.loads(output)
     return figures
 
@@ -41,11 +43,18 @@ def row(*cells: str) -> None:
     print("| " + " | ".join(cells) + " |", flush=True)
 
 
-def ratio(what: str, unit: str, mine: float, name: str, theirs: float, less: bool = False) -> None:
+def ratio(
+    what: str, unit: str, mine: float, name: str, theirs: float, less: bool = False
+) -> None:
     def show(value: float) -> str:
         return f"{value:,.{0 if value >= 100 else 1}f} {unit}"
 
-    row(what, show(mine), f"{name}: {show(theirs)}", f"{theirs / mine if less else mine / theirs:.2f}x")
+    row(
+        what,
+        show(mine),
+        f"{name}: {show(theirs)}",
+        f"{theirs / mine if less else mine / theirs:.2f}x",
+    )
 
 
 def keywords(corpus: Path, count: int, rounds: int) -> None:
@@ -57,40 +66,84 @@ def keywords(corpus: Path, count: int, rounds: int) -> None:
     )
     size = f"{int(mine['added']):,} passages"
     for name, theirs in [("bm25s", bm25s), ("tantivy", tantivy)]:
-        ratio(f"Keyword indexing, {size}", "s", mine["seconds"], name, theirs["seconds"], True)
+        ratio(
+            f"Keyword indexing, {size}",
+            "s",
+            mine["seconds"],
+            name,
+            theirs["seconds"],
+            True,
+        )
         ratio(f"Peak memory, {size}", "MiB", mine["mib"], name, theirs["mib"], True)
         ratio(f"Keyword queries, {size}", "/s", mine["qps"], name, theirs["qps"])
 
 
 def embed(corpus: Path, rounds: int) -> None:
-    mine, onnx = in_turn(rounds, lambda: ours("embed", corpus, 300), lambda: peer("onnx", corpus, 300))
+    mine, onnx = in_turn(
+        rounds, lambda: ours("embed", corpus, 300), lambda: peer("onnx", corpus, 300)
+    )
     what = f"Embedding passages (a 5 ms timer waited at most {mine['stall_ms']:.0f} ms)"
-    ratio(what, "/s", mine["per_second"], "ONNX Runtime, all cores on each text", onnx["shared"])
-    ratio("Embedding passages", "/s", mine["per_second"], "ONNX Runtime, a text on each core", onnx["separate"])
+    ratio(
+        what,
+        "/s",
+        mine["per_second"],
+        "ONNX Runtime, all cores on each text",
+        onnx["shared"],
+    )
+    ratio(
+        "Embedding passages",
+        "/s",
+        mine["per_second"],
+        "ONNX Runtime, a text on each core",
+        onnx["separate"],
+    )
 
 
 def hybrid(corpus: Path, count: int, scratch: Path) -> None:
     vectors = scratch / "vectors.f32"
     peer("vectors", corpus, count, vectors)
-    mine, lance = ours("hybrid", corpus, count, vectors), peer("lancedb", corpus, count, vectors)
-    what = f"Hybrid query, {count:,} passages ({mine['recall']:.1%} of the exact top 10)"
-    ratio(what, "ms", mine["ms"], f"LanceDB ({lance['index']}; {lance['recall']:.1%})", lance["ms"], True)
+    mine, lance = (
+        ours("hybrid", corpus, count, vectors),
+        peer("lancedb", corpus, count, vectors),
+    )
+    what = (
+        f"Hybrid query, {count:,} passages ({mine['recall']:.1%} of the exact top 10)"
+    )
+    ratio(
+        what,
+        "ms",
+        mine["ms"],
+        f"LanceDB ({lance['index']}; {lance['recall']:.1%})",
+        lance["ms"],
+        True,
+    )
 
 
 def sync(corpus: Path, count: int) -> None:
     passes = ours("sync", corpus, count)
     first, again = passes["first"]["seconds"], passes["again"]["seconds"]
     what = f"Syncing {count:,} unchanged files ({passes['again']['embedded']} passages embedded)"
-    row(what, f"{again:.2f} s", f"the first sync: {first:.0f} s", f"{again / first:.2%}")
+    row(
+        what, f"{again:.2f} s", f"the first sync: {first:.0f} s", f"{again / first:.2%}"
+    )
 
 
 def quality(folder: Path) -> None:
-    scores = {mode: f"{both['ndcg']:.3f}" for mode, both in ours("quality", folder).items()}
-    row(f"nDCG@10, {folder.name}", scores["hybrid"], f"keywords {scores['keywords']}, vectors {scores['vectors']}", "")
+    scores = {
+        mode: f"{both['ndcg']:.3f}" for mode, both in ours("quality", folder).items()
+    }
+    row(
+        f"nDCG@10, {folder.name}",
+        scores["hybrid"],
+        f"keywords {scores['keywords']}, vectors {scores['vectors']}",
+        "",
+    )
 
 
 def crate_passages() -> Iterator[str]:
-    sources = Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo"), "registry", "src")
+    sources = Path(
+        os.environ.get("CARGO_HOME", Path.home() / ".cargo"), "registry", "src"
+    )
     for path in sorted([*sources.rglob("*.md"), *sources.rglob("*.rs")]):
         words = re.findall(r"\b[A-Za-z]{2,}\b", path.read_text(errors="ignore"))[:2000]
         yield from (" ".join(words[n : n + 90]) for n in range(0, len(words) - 89, 90))
@@ -100,9 +153,13 @@ def crate_corpus(folder: Path, count: int) -> Path:
     """A corpus of the words in the crates that Cargo has downloaded, with queries taken from it."""
     rng, passages = random.Random(7), list(islice(crate_passages(), count))
     rng.shuffle(passages)
-    queries = [" ".join(text.split()[40 : 40 + rng.randint(3, 12)]) for text in passages[:2000]]
+    queries = [
+        " ".join(text.split()[40 : 40 + rng.randint(3, 12)]) for text in passages[:2000]
+    ]
     for name, lines in [("corpus", passages), ("queries", queries)]:
-        rows = (json.dumps({"_id": str(n), "text": text}) for n, text in enumerate(lines))
+        rows = (
+            json.dumps({"_id": str(n), "text": text}) for n, text in enumerate(lines)
+        )
         (folder / f"{name}.jsonl").write_text("\n".join(rows))
     return folder
 
@@ -110,12 +167,20 @@ def crate_corpus(folder: Path, count: int) -> Path:
 def main() -> None:
     parts = ["keywords", "embed", "hybrid", "sync"]
     parser = argparse.ArgumentParser(prog="benches/rag/run")
-    parser.add_argument("--corpus", type=Path, help="a BEIR folder (default: text from downloaded crates)")
+    parser.add_argument(
+        "--corpus",
+        type=Path,
+        help="a BEIR folder (default: text from downloaded crates)",
+    )
     parser.add_argument("--passages", type=int, nargs="+", default=[100_000])
-    parser.add_argument("--files", type=int, default=10_000, help="how many files to sync")
+    parser.add_argument(
+        "--files", type=int, default=10_000, help="how many files to sync"
+    )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="*", choices=parts, default=parts)
-    parser.add_argument("--judged", type=Path, nargs="+", default=[], help="BEIR folders to score")
+    parser.add_argument(
+        "--judged", type=Path, nargs="+", default=[], help="BEIR folders to score"
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         corpus = options.corpus or crate_corpus(Path(scratch), max(options.passages))

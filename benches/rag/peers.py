@@ -3,7 +3,7 @@
 A peer is imported only by its own command, so that it alone counts toward the peak memory.
 """
 
-# mypy: ignore-missing-imports
+# mypy: disable-error-code="import-untyped, import-not-found"
 
 import json
 import math
@@ -12,6 +12,7 @@ import re
 import sys
 import tempfile
 import time
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -49,24 +50,36 @@ def bm25s(corpus: Path, count: int) -> Figures:
     import bm25s as peer
     import Stemmer
 
-    tokenize = partial(peer.tokenize, stemmer=Stemmer.Stemmer("english"), show_progress=False)
+    tokenize = partial(
+        peer.tokenize, stemmer=Stemmer.Stemmer("english"), show_progress=False
+    )
     start = time.perf_counter()
     index = peer.BM25(backend="numba")
-    index.index(tokenize(list(texts(corpus / "corpus.jsonl", count))), show_progress=False)
+    index.index(
+        tokenize(list(texts(corpus / "corpus.jsonl", count))), show_progress=False
+    )
     seconds, mib = time.perf_counter() - start, peak_mib()
     queries = list(texts(corpus / "queries.jsonl"))
-    spent = timed(lambda: index.retrieve(tokenize(queries), k=10, n_threads=1, show_progress=False))
+    spent = timed(
+        lambda: index.retrieve(
+            tokenize(queries), k=10, n_threads=1, show_progress=False
+        )
+    )
     return {"seconds": seconds, "mib": mib, "qps": len(queries) / spent}
 
 
 def tantivy(corpus: Path, count: int) -> Figures:
     import tantivy as peer
 
-    analyzer = peer.TextAnalyzerBuilder(peer.Tokenizer.simple()).filter(peer.Filter.lowercase())
+    analyzer = peer.TextAnalyzerBuilder(peer.Tokenizer.simple()).filter(
+        peer.Filter.lowercase()
+    )
     analyzer = analyzer.filter(peer.Filter.stopword("english"))
     analyzer = analyzer.filter(peer.Filter.stemmer("english")).build()
     builder = peer.SchemaBuilder()
-    builder.add_text_field("text", stored=True, tokenizer_name="english", index_option="freq")
+    builder.add_text_field(
+        "text", stored=True, tokenizer_name="english", index_option="freq"
+    )
     schema = builder.build()
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
@@ -82,8 +95,13 @@ def tantivy(corpus: Path, count: int) -> Figures:
         searcher, queries = index.searcher(), list(texts(corpus / "queries.jsonl"))
 
         def search(query: str) -> list[str]:
-            terms = [peer.Query.term_query(schema, "text", t, "freq") for t in analyzer.analyze(query)]
-            union = peer.Query.boolean_query([(peer.Occur.Should, term) for term in terms])
+            terms = [
+                peer.Query.term_query(schema, "text", t, "freq")
+                for t in analyzer.analyze(query)
+            ]
+            union = peer.Query.boolean_query(
+                [(peer.Occur.Should, term) for term in terms]
+            )
             hits = searcher.search(union, 10, count=False).hits
             return [searcher.doc(address).get_first("text") for _, address in hits]
 
@@ -108,7 +126,11 @@ def minilm(threads: int) -> Callable[[str], Any]:
 
     def embed(text: str) -> Any:
         ids = np.array([tokenizer.encode(text).ids])
-        inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+        inputs = {
+            "input_ids": ids,
+            "attention_mask": ids * 0 + 1,
+            "token_type_ids": ids * 0,
+        }
         return session.run(None, inputs)[0][0].mean(0)
 
     return embed
@@ -132,35 +154,47 @@ def vectors(corpus: Path, count: int, out: str) -> Figures:
     """A text's vector is the TF-IDF-weighted sum of the model's vectors for its common words."""
     import numpy as np
 
-    every = [*texts(corpus / "corpus.jsonl", count), *texts(corpus / "queries.jsonl", HYBRID_QUERIES)]
+    every = [
+        *texts(corpus / "corpus.jsonl", count),
+        *texts(corpus / "queries.jsonl", HYBRID_QUERIES),
+    ]
     bags = [Counter(re.findall("[a-z]+", text.lower())) for text in every]
     common = Counter(word for bag in bags for word in bag).most_common(8000)
     embed = minilm(CORES)
     table = np.array([embed(word) for word, _ in common])
     table -= table.mean(0)
-    table *= np.array([[math.log(len(bags) / found)] for _, found in common], dtype="f4")
+    table *= np.array(
+        [[math.log(len(bags) / found)] for _, found in common], dtype="f4"
+    )
     numbers = {word: n for n, (word, _) in enumerate(common)}
     rows = np.zeros((len(bags), table.shape[1]), "<f4")
     for row, bag in zip(rows, bags, strict=True):
         known = [word for word in bag if word in numbers] or [common[0][0]]
-        row += np.log1p([bag[word] for word in known]) @ table[[numbers[word] for word in known]]
+        row += (
+            np.log1p([max(bag[word], 1) for word in known])
+            @ table[[numbers[word] for word in known]]
+        )
     (rows / np.linalg.norm(rows, axis=1, keepdims=True)).tofile(out)
     return {}
 
 
 def lancedb(corpus: Path, count: int, vector_file: str) -> Figures:
     """The fastest of its settings whose vector search finds 95% of the exact top 10."""
+    os.environ["LANCE_LOG"] = "error"  # Or it pays for a warning on every query.
+    warnings.simplefilter("ignore", DeprecationWarning)
     import lancedb as peer
     import numpy as np
     import pyarrow as pa
 
     passages = list(texts(corpus / "corpus.jsonl", count))
     queries = list(texts(corpus / "queries.jsonl", HYBRID_QUERIES))
-    stored, near = np.split(np.fromfile(vector_file, "<f4").reshape(-1, 384), [len(passages)])
+    stored, near = np.split(
+        np.fromfile(vector_file, "<f4").reshape(-1, 384), [len(passages)]
+    )
     exact = [set(np.argsort(-(stored @ vector))[:10]) for vector in near]
     column = pa.FixedSizeListArray.from_arrays(stored.ravel(), 384)
     data = pa.table({"id": range(len(passages)), "text": passages, "vector": column})
-    results = []
+    results: list[Figures] = []
     with tempfile.TemporaryDirectory() as folder:
         table = peer.connect(folder).create_table("passages", data)
         table.create_fts_index("text")
@@ -168,8 +202,14 @@ def lancedb(corpus: Path, count: int, vector_file: str) -> Figures:
         def run(knob: str, value: int, hybrid: bool) -> list[list[int]]:
             found = []
             for text, vector in zip(queries, near, strict=True):
-                search = table.search(query_type="hybrid").vector(vector).text(text) if hybrid else table.search(vector)
-                search = getattr(search.distance_type("dot"), knob)(value).select(["id", "text"])
+                search = (
+                    table.search(query_type="hybrid").vector(vector).text(text)
+                    if hybrid
+                    else table.search(vector)
+                )
+                search = getattr(search.distance_type("dot"), knob)(value).select(
+                    ["id", "text"]
+                )
                 found.append(search.limit(10).to_arrow()["id"].to_pylist())
             return found
 
@@ -177,10 +217,14 @@ def lancedb(corpus: Path, count: int, vector_file: str) -> Figures:
             table.create_index(metric="dot", index_type=kind, replace=True)
             for value in [10, 20, 40, 80, 160, 320, 640]:
                 found = zip(exact, run(knob, value, False), strict=True)
-                recall = sum(len(right.intersection(ids)) for right, ids in found) / (10 * len(exact))
+                recall = sum(len(right.intersection(ids)) for right, ids in found) / (
+                    10 * len(exact)
+                )
                 if recall >= 0.95:
                     ms = timed(partial(run, knob, value, True)) * 1e3 / len(queries)
-                    results.append({"ms": ms, "recall": recall, "index": f"{kind}, {knob} {value}"})
+                    results.append(
+                        {"ms": ms, "recall": recall, "index": f"{kind}, {knob} {value}"}
+                    )
                     break
     return min(results, key=lambda figures: figures["ms"])
 

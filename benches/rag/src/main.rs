@@ -127,7 +127,9 @@ async fn sync(corpus: &Path, count: usize) -> Result<Value> {
     for (n, row) in rows(corpus, "corpus.jsonl")?.take(count).enumerate() {
         let subfolder = folder.path().join((n / 100).to_string());
         std::fs::create_dir_all(&subfolder)?;
-        std::fs::write(subfolder.join(format!("{n}.txt")), row.text)?;
+        // Short files make the first sync quick, and so are the hard case for the ratio.
+        let opening: Vec<_> = row.text.split_whitespace().take(8).collect();
+        std::fs::write(subfolder.join(format!("{n}.txt")), opening.join(" "))?;
     }
     let mut figures = json!({});
     for pass in ["first", "again"] {

@@ -94,6 +94,9 @@ impl IndexBuilder {
 
     /// Opens or creates the index `name` in PostgreSQL, as the tables `rag_NAME_*`. Machines may
     /// share it. With an embedder, the server needs pgvector.
+    ///
+    /// TLS is used if the server offers it, and `sslmode=require` insists on it. The certificate
+    /// is always checked; `sslmode=disable` is for a local server with a self-signed one.
     #[cfg(feature = "postgres")]
     pub async fn postgres(mut self, url: &str, name: &str) -> Result<Index> {
         let manifest = self.manifest().await?;

@@ -47,10 +47,11 @@ pub(super) fn walk(root: &Path) -> Vec<Result<File, Skipped>> {
             Ok((metadata, path)) if metadata.is_symlink() => links.push(path),
             Ok(_) => {}
             Err(error) => {
-                let cause =
-                    error.io_error().map_or_else(|| error.to_string(), |io| io.kind().to_string());
-                let name = name(path_of(&error).unwrap_or(root));
-                files.push(Err(Skipped { name, cause: SkipCause::Io(cause) }));
+                let cause = match error.io_error() {
+                    Some(io) => SkipCause::Io(io.kind().to_string()),
+                    None => SkipCause::Malformed(error.to_string()),
+                };
+                files.push(Err(Skipped { name: name(path_of(&error).unwrap_or(root)), cause }));
             }
         }
     }

@@ -131,6 +131,15 @@ async fn a_bulk_load_spans_batches_and_keeps_the_last_of_an_id() {
 }
 
 #[tokio::test]
+async fn a_scan_that_is_shared_among_threads_misses_no_part() {
+    let place = Place::new(Kind::Memory);
+    let index = place.open().await.mode(Mode::Vectors);
+    let text = |n| if n % 4000 == 1 { "needle" } else { "é" };
+    index.add_all((0..8300).map(|n| Document::new(n.to_string(), text(n)))).await.unwrap();
+    assert_eq!(found(&index, "needle").await, ["1", "4001", "8001"]);
+}
+
+#[tokio::test]
 async fn postgres_reconnects_and_keeps_its_password_out_of_errors() {
     let place = Place::new(Kind::Postgres);
     let url = format!("{}?application_name={}", database_url(), place.name());

@@ -6,8 +6,10 @@
 use std::any::Any;
 use std::io::Write;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 use tantivy::directory::{OwnedBytes, TerminatingWrite};
 use tantivy::index::SegmentComponent;
 use tantivy::indexer::DocIdMapping;
@@ -28,6 +30,10 @@ const SCALE_BYTES: usize = 4;
 const PART_ROWS: usize = 8192;
 /// The query's largest number. A sum of products fits an `i32` up to 16,000 dimensions.
 const QUERY_MAX: f32 = 1023.0;
+
+/// Scans have threads of their own, so that a search never waits for files being loaded.
+static SCANNERS: LazyLock<Option<ThreadPool>> =
+    LazyLock::new(|| ThreadPoolBuilder::new().build().ok());
 
 fn component() -> SegmentComponent {
     SegmentComponent::Custom(EXTENSION.into())
@@ -95,12 +101,13 @@ pub(super) fn search(segments: &[Allowed], query: &[f32], limit: usize) -> Vec<(
         }
         best
     };
-    if segments.iter().map(|(segment, _)| segment.size()).sum::<usize>() <= PART_ROWS {
+    let rows: usize = segments.iter().map(|(segment, _)| segment.size()).sum();
+    let Some(pool) = (rows > PART_ROWS).then(|| SCANNERS.as_ref()).flatten() else {
         return parts.fold(Best::new(limit), scan).finish();
-    }
-    let shares = parts.par_bridge().fold(|| Best::new(limit), scan);
+    };
+    let shares = parts.par_bridge().fold(|| Best::new(limit), scan).flat_map_iter(Best::finish);
     let mut best = Best::new(limit);
-    for (address, cosine) in shares.flat_map_iter(Best::finish).collect::<Vec<_>>() {
+    for (address, cosine) in pool.install(|| shares.collect::<Vec<_>>()) {
         best.push(address, cosine);
     }
     best.finish()

@@ -11,7 +11,7 @@ use deadpool_postgres::{
     Manager, ManagerConfig, Object, Pool, RecyclingMethod, Runtime, Transaction,
 };
 use postgres_native_tls::MakeTlsConnector;
-use tokio_postgres::IsolationLevel;
+use tokio_postgres::IsolationLevel::{ReadCommitted, RepeatableRead};
 use tokio_postgres::types::ToSql;
 
 use super::{Backend, Batches, Entry, Manifest, Query, Record, from_json, owner_key, to_json};
@@ -20,6 +20,7 @@ use crate::sha256;
 
 const MAX_CONNECTIONS: usize = 16;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(60);
 /// Pgvector has no index for longer vectors. They are scanned.
 const MAX_INDEXED_DIMENSIONS: usize = 2000;
 
@@ -41,6 +42,8 @@ impl Postgres {
         if !(1..=32).contains(&name.len()) || !name.chars().all(legal) {
             return Err(Error::invalid("an index's name must be 1 to 32 of a-z, 0-9 and _"));
         }
+        // The certificate is always checked, so `require` already does what these modes ask for.
+        let url = url.replace("=verify-full", "=require").replace("=verify-ca", "=require");
         let config = url.parse::<tokio_postgres::Config>();
         let config = config.map_err(|_| Error::invalid("the PostgreSQL URL is not valid"))?;
         let tls = MakeTlsConnector::new(native_tls::TlsConnector::new().map_err(Error::other)?);
@@ -69,7 +72,7 @@ impl Postgres {
         manifest: &str,
         dimensions: usize,
     ) -> Result<String, tokio_postgres::Error> {
-        let tx = client.transaction().await?;
+        let tx = client.build_transaction().isolation_level(ReadCommitted).start().await?;
         // Machines that start together take turns.
         tx.batch_execute("SELECT pg_advisory_xact_lock(hashtext('copilot-kit migration'))").await?;
         let exists = self.sql("SELECT to_regclass('{name}_manifest') IS NOT NULL");
@@ -104,7 +107,8 @@ impl Postgres {
 
     /// Starts a write. Those of one tenant take turns, so that two never add the same id.
     async fn begin<'a>(&self, client: &'a mut Object, owner: &Owner) -> Result<Transaction<'a>> {
-        let tx = client.transaction().await.map_err(failed)?;
+        let tx = client.build_transaction().isolation_level(ReadCommitted);
+        let tx = tx.start().await.map_err(failed)?;
         let lock = "SELECT pg_advisory_xact_lock(hashtext($1), hashtext($2))";
         let tenant = owner.tenant.as_deref().unwrap_or_default();
         tx.execute(lock, &[&self.name, &tenant]).await.map_err(failed)?;
@@ -182,11 +186,11 @@ fn array_literal(vector: &[f32]) -> String {
 fn failed(error: tokio_postgres::Error) -> Error {
     // These classes are lost connections, conflicts, lack of resources and shutdowns.
     let passing = |code: &str| ["08", "40", "53", "57"].iter().any(|class| code.starts_with(class));
+    // A server's error has other fields, which can quote stored text.
+    let cause = error.as_db_error().map_or_else(|| chain(&error), |error| error.message().into());
     match error.code() {
-        Some(code) if !passing(code.code()) => {
-            Error::other(format!("PostgreSQL: {}", chain(&error)))
-        }
-        _ => Error::unavailable("PostgreSQL", chain(&error)),
+        Some(code) if !passing(code.code()) => Error::other(format!("PostgreSQL: {cause}")),
+        _ => Error::unavailable("PostgreSQL", cause),
     }
 }
 
@@ -237,9 +241,11 @@ impl Backend for Postgres {
     async fn search(&self, query: Query) -> Result<Vec<Passage>> {
         let mut client = self.client().await?;
         // One snapshot for all steps, so that a document is seen whole or not at all.
-        let tx = client.build_transaction().isolation_level(IsolationLevel::RepeatableRead);
+        let tx = client.build_transaction().isolation_level(RepeatableRead);
         let tx = tx.read_only(true).start().await.map_err(failed)?;
-        let found = self.rank(&tx, &query).await.map_err(failed)?;
+        let found = tokio::time::timeout(SEARCH_TIMEOUT, self.rank(&tx, &query)).await;
+        let found =
+            found.map_err(|late| Error::unavailable("PostgreSQL", late))?.map_err(failed)?;
         tx.commit().await.map_err(failed)?;
         found.iter().map(|(json, score)| Ok(from_json::<Passage>(json)?.score(*score))).collect()
     }
