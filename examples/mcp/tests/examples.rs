@@ -49,9 +49,15 @@ async fn the_client_starts_the_server_that_a_file_names() {
         (example("mcp_server", data.path()).unwrap(), data.path().join("mcp.json"));
     let entry = json!({ "command": server.as_std().get_program().to_str(), "args": ["--stdio"] });
     std::fs::write(&file, json!({ "servers": { "playground": entry } }).to_string()).unwrap();
-    let mut client = example("mcp_client", data.path()).unwrap();
-    let answer = output(client.arg("Calculate (2 + 4) * 7").arg(file), "").await.unwrap();
-    assert!(answer.contains("Result: 42"), "{answer}");
+    for (prompt, expected) in [
+        ("Calculate (2 + 4) * 7", "Result: 42"),
+        ("What is the weather in London in fahrenheit?", "58.1°F"),
+        ("What is the time in Asia/Tokyo?", "(UTC+09:00) Asia/Tokyo"),
+    ] {
+        let mut client = example("mcp_client", data.path()).unwrap();
+        let answer = output(client.arg(prompt).arg(&file), "").await.unwrap();
+        assert!(answer.contains(expected), "{answer}");
+    }
 }
 
 /// The result of a call, behind `!` if it failed.

@@ -25,7 +25,7 @@ pub(super) struct Ask {
     city: String,
     /// Either celsius or fahrenheit.
     #[serde(default)]
-    #[schemars(with = "String", extend("default" = "celsius"))]
+    #[schemars(with = "String", extend("default" = "celsius", "enum" = ["celsius", "fahrenheit"]))]
     unit: Option<String>,
 }
 

@@ -63,13 +63,16 @@ impl Filler<'_> {
         }
     }
 
-    /// The required fields, and those that the prompt names.
+    /// The required fields, and those that the prompt names or has a value for.
     fn object(&mut self, schema: &Value, depth: usize) -> Value {
         let mut object = json!({});
         for (name, property) in schema["properties"].as_object().into_iter().flatten() {
             let is_required =
                 schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
-            if is_required || self.words.shared_with(name) > 0 {
+            let mut choices = property["enum"].as_array().into_iter().flatten();
+            let has_value = choices.any(|choice| self.words.shared_with(&choice.to_string()) > 0)
+                || (name.ends_with("timezone") && self.prompt.contains('/'));
+            if is_required || has_value || self.words.shared_with(name) > 0 {
                 object[name] = self.value(property, name, depth + 1);
             }
         }
