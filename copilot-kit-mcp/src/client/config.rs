@@ -76,7 +76,7 @@ impl File<'_> {
     fn server(&self, entry: &Value) -> Checked<McpTools> {
         let text =
             |key| field::<String>(entry, key, "text")?.map(|it| self.expand(&it)).transpose();
-        let kind = text("type")?.unwrap_or_default().to_lowercase().replace(['-', '_'], "");
+        let kind = text("type")?.unwrap_or_default().to_lowercase().replace(['-', '_', ' '], "");
         let mut server = match (&*kind, entry.get("command"), entry.get("url")) {
             ("" | "stdio" | "local", Some(_), _) => {
                 let arguments = field::<Vec<Value>>(entry, "args", "a list")?.unwrap_or_default();
@@ -98,8 +98,11 @@ impl File<'_> {
             ("http" | "streamablehttp", ..) => return Err("it has no `url`".into()),
             _ => return Err(format!("its type `{kind}` is not supported: use `http` or `stdio`")),
         };
-        if let Some(milliseconds) = field(entry, "timeout", "a number of milliseconds")? {
-            server = server.timeout(Duration::from_millis(milliseconds));
+        if !entry["timeout"].is_null() {
+            let milliseconds = self.expand(&scalar(&entry["timeout"], "timeout")?)?;
+            let milliseconds = milliseconds.trim().parse().ok().filter(|it: &f64| *it > 0.0);
+            let timeout = milliseconds.and_then(|it| Duration::try_from_secs_f64(it / 1e3).ok());
+            server = server.timeout(timeout.ok_or("`timeout` must be a number of milliseconds")?);
         }
         Ok(match &entry["tools"] {
             Value::Null => server,
@@ -170,7 +173,7 @@ fn scalar(value: &Value, key: &str) -> Checked<String> {
     match value {
         Value::String(text) => Ok(text.clone()),
         Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
-        _ => Err(format!("each value in `{key}` must be text")),
+        _ => Err(format!("`{key}` must hold text or numbers")),
     }
 }
 

@@ -97,9 +97,11 @@ async fn a_fault_names_its_cause_and_spares_the_other_servers() {
         (json!({ "url": mock.url, "headers": { "k": "${input:pat}" } }), "needs the variable PAT"),
         (json!({ "command": "node", "args": "secret" }), "`args` must be a list"),
         (json!({ "command": "node", "envFile": "no-such.env" }), "no-such.env cannot be read"),
+        (json!({ "url": mock.url, "timeout": "soon" }), "`timeout` must be a number"),
         (json!({ "uri": mock.url }), "neither `command` nor `url`"),
     ] {
-        let file = json!({ "servers": { "good": { "url": mock.url }, "bad": entry } });
+        let file =
+            json!({ "servers": { "good": { "url": mock.url, "timeout": "90000" }, "bad": entry } });
         let servers = read(file.to_string().as_bytes()).unwrap();
         let error = failure(&servers).await;
         assert!(
