@@ -31,6 +31,8 @@ pub enum Fault {
         list(added)
     )]
     DifferentGraph { pattern: String, removed: Vec<String>, added: Vec<String> },
+    #[error("every sub-task of every plan failed: {}", failures.join("; "))]
+    NothingDone { failures: Vec<String> },
     #[error("the request of `{asker}` was refused: {reason}")]
     Refused { asker: String, reason: String },
     #[error("{file}:{line}: {cause}")]

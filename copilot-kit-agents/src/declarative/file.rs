@@ -42,7 +42,14 @@ pub(super) fn parse(yaml: &str) -> Checked<Spanned<Definition>> {
     };
     let root = serde_saphyr::from_str_with_options::<Option<_>>(yaml, options).map_err(|error| {
         let line = error.location().map_or(1, |at| at.line().max(1) as usize);
-        Mistake(line, UserMessageFormatter.format_message(&error).into())
+        let hint = match yaml.lines().nth(line - 1).unwrap_or_default() {
+            text if text.starts_with("```") => ": remove the Markdown code fence",
+            text if text.contains('\u{a0}') => {
+                ": this line has a no-break space, so retype its spaces"
+            }
+            _ => "",
+        };
+        Mistake(line, format!("{}{hint}", UserMessageFormatter.format_message(&error)))
     });
     root?.ok_or(Mistake(1, "the file is empty".into()))
 }

@@ -12,8 +12,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use copilot_kit_core::{AgentPattern, Copilot, Error, Provider, Result, Tool, ToolSource};
-use futures::FutureExt;
-use futures::future::BoxFuture;
 use serde_saphyr::Spanned;
 use tokio::io::AsyncReadExt;
 
@@ -23,7 +21,7 @@ use crate::team::list;
 const MAX_BYTES: usize = 4 << 20;
 
 type Source = Arc<dyn ToolSource>;
-type Connect = Arc<dyn Fn(String) -> BoxFuture<'static, Result<Source>> + Send + Sync>;
+type Connect = Arc<dyn Fn(String) -> Source + Send + Sync>;
 
 /// Reads agents and patterns from YAML, and holds what the files may name.
 ///
@@ -86,15 +84,9 @@ impl Declarative {
         self
     }
 
-    /// Lets files name MCP servers by `url`, as in `.mcp(McpTools::http)`. Each is connected to at
-    /// its agent's first turn.
-    pub fn mcp<S, F>(self, connect: impl Fn(String) -> F + Send + Sync + 'static) -> Self
-    where
-        S: ToolSource,
-        F: Future<Output = Result<S>> + Send + 'static,
-    {
-        let erased = |source: Result<S>| source.map(|source| Arc::new(source) as Source);
-        Self { connect: Some(Arc::new(move |url| connect(url).map(erased).boxed())), ..self }
+    /// Lets files name MCP servers by `url`, as in `.mcp(McpTools::http)`.
+    pub fn mcp<S: ToolSource>(self, connect: impl Fn(String) -> S + Send + Sync + 'static) -> Self {
+        Self { connect: Some(Arc::new(move |url| Arc::new(connect(url)))), ..self }
     }
 
     /// Reads a file of at most 4 MiB, in UTF-8 or, with a byte order mark, UTF-16.

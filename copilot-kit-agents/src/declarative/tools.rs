@@ -4,10 +4,9 @@ use copilot_kit_core::{Agent, Context, Error, Result, Tool, ToolSource, async_tr
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_saphyr::Spanned;
-use tokio::sync::OnceCell;
 
 use super::file::{Form, Text, ToolEntry, folded, text_at, value};
-use super::{Checked, Connect, Declarative, Mistake, Source, line, only, schema, unbound, wrong};
+use super::{Checked, Declarative, Mistake, Source, line, only, schema, unbound, wrong};
 use crate::IntoTool;
 
 impl Declarative {
@@ -123,15 +122,13 @@ impl Declarative {
 
     fn server(&self, it: &ToolEntry, name: &Text) -> Checked<Server> {
         let bound = [Some(name), it.server_name.as_ref()].into_iter().flatten();
-        let origin = match (
+        let source = match (
             bound.filter_map(|name| self.sources.get(&name.value)).next(),
             &it.url,
             &self.connect,
         ) {
-            (Some(source), ..) => Origin::Bound(source.clone()),
-            (None, Some(url), Some(connect)) => {
-                Origin::Url(url.value.clone(), connect.clone(), OnceCell::new())
-            }
+            (Some(source), ..) => source.clone(),
+            (None, Some(url), Some(connect)) => connect(url.value.clone()),
             (None, Some(url), None) => {
                 let name = &name.value;
                 return Err(wrong(
@@ -145,7 +142,7 @@ impl Declarative {
         };
         Ok(Server {
             name: name.value.clone(),
-            origin,
+            source,
             allowed: value(&it.allowed_tools),
             approval: Approval::of(it)?,
         })
@@ -187,6 +184,9 @@ impl Approval {
         match (&*folded(kind), always, never) {
             ("always", None, None) => Ok(Self::AllBut(Vec::new())),
             ("never", None, None) => Ok(Self::Only(Vec::new())),
+            ("specify", ..) if value(&entry.kind).is_none_or(|kind| folded(&kind) != "mcp") => {
+                Err(wrong(at, "`specify` is for a server's tools: use `always` or `never`"))
+            }
             ("specify", Some(always), _) => Ok(Self::Only(always)),
             ("specify", None, Some(never)) => Ok(Self::AllBut(never)),
             _ => Err(wrong(
@@ -208,26 +208,15 @@ impl Approval {
 /// An `mcp` entry: a source, narrowed as the file says.
 struct Server {
     name: String,
-    origin: Origin,
+    source: Source,
     allowed: Option<Vec<String>>,
     approval: Approval,
-}
-
-enum Origin {
-    Bound(Source),
-    Url(String, Connect, OnceCell<Source>),
 }
 
 #[async_trait]
 impl ToolSource for Server {
     async fn tools(&self, cx: &Context) -> Result<Vec<Tool>> {
-        let source = match &self.origin {
-            Origin::Bound(source) => source,
-            Origin::Url(url, connect, source) => {
-                source.get_or_try_init(|| connect(url.clone())).await?
-            }
-        };
-        let mut tools = source.tools(cx).await?;
+        let mut tools = self.source.tools(cx).await?;
         // A misspelt name would let the tool that was meant run unasked.
         if let Approval::Only(names) = &self.approval
             && let Some(stray) =

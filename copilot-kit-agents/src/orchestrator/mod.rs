@@ -3,7 +3,7 @@
 mod execute;
 mod plan;
 
-use copilot_kit_core::{AgentPattern, Context, Error, Input, Reply, Result};
+use copilot_kit_core::{AgentPattern, Context, Input, Reply, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -12,7 +12,7 @@ use crate::prompt::{followed_by, quote, task};
 use crate::schedule::PARALLELISM;
 use crate::seat::answering;
 use crate::team::{Member, Team, details, pattern};
-use crate::{PatternEvent, Stop};
+use crate::{Fault, PatternEvent, Stop};
 
 /// A round without progress adds one to a count, and a good one takes one off. At this it stops.
 const MAX_STALLS: usize = 3;
@@ -160,7 +160,7 @@ impl Orchestrator {
     /// Makes each plan wait for approval, as a call of `plan` with the `tasks` as its argument.
     ///
     /// An edit replaces the plan. A refusal goes to the planner with its reason, and the third in
-    /// a row fails the run with [`Fault::Refused`](crate::Fault::Refused).
+    /// a row fails the run with [`Fault::Refused`].
     pub fn approval(self) -> Self {
         Self { needs_approval: true, ..self }
     }
@@ -175,12 +175,9 @@ impl Orchestrator {
         self.team.check_shape("orchestrator", [], cx).await?;
         let goal = task(input, cx).await?;
         let work = self.work(&goal, cx).await?;
-        if let Some(errors) = Option::<Vec<_>>::from_iter(
-            work.tasks
-                .iter()
-                .map(|task| task.error.as_ref().map(|error| format!("`{}`: {error}", task.agent))),
-        ) {
-            return Err(Error::other(format!("every sub-task failed: {}", errors.join("; "))));
+        let failure = |task: &SubTask| Some(format!("`{}`: {}", task.agent, task.error.as_ref()?));
+        if let Some(failures) = work.tasks.iter().map(failure).collect() {
+            return Err(Fault::NothingDone { failures }.into());
         }
         let ask = "Merge the results of these sub-tasks into one answer to the request above. If a \
                    part is missing because its sub-task failed, say so.";

@@ -115,7 +115,7 @@ async fn a_server_is_bound_or_connected_to_and_narrowed() -> Result<()> {
     let bound = Declarative::new(&stage.copilot).tools("files", tools.clone());
     let connecting = Declarative::new(&stage.copilot).mcp(move |url| {
         urls.add(url);
-        std::future::ready(Ok(tools.clone()))
+        tools.clone()
     });
     for (reader, id) in [(&bound, "1"), (&connecting, "2")] {
         let chat = reader.parse("a.yaml", yaml)?.conversation(id);
@@ -194,6 +194,9 @@ fn a_mistake_gives_its_file_line_and_cause() -> Result<()> {
         ("", "a.yaml:1: the file is empty"),
         ("# Nothing\n---\n", "a.yaml:1: the file is empty"),
         ("name: a\ninstruction: Hi", "a.yaml:2: unknown field `instruction`"),
+        ("```yaml\nname: a\n```", "code fence"),
+        ("name:\u{a0}a", "no-break space"),
+        ("tools:\n  - name: get_weather\n    approvalMode: specify", "a.yaml:3: `specify` is for"),
         ("name: a\nname: b", "a.yaml:2: duplicate"),
         ("name: a\ntools:\n\t- x", "a.yaml:3: "),
         ("name: a\n---\nname: b", "document"),

@@ -209,3 +209,10 @@ async fn a_failure_that_was_passed_over_stays_one_after_a_pause() -> Result<()> 
     assert_eq!(stage.callers().len(), 3);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_plan_that_fails_whole_is_made_again_and_then_the_run_fails() {
+    let stage = planning(json!([task("1", "bad", &[])])).await;
+    let run = team(&stage).replan(2).fallback("a").run("Go");
+    assert!(matches!(fault(run.await), Fault::NothingDone { failures } if failures.len() == 2));
+}
