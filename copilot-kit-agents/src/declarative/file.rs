@@ -27,7 +27,9 @@ pub(super) fn parse(yaml: &str) -> Checked<Spanned<Definition>> {
     for (event, span) in Parser::new_from_str(yaml).map_while(Result::ok) {
         let Event::Scalar { value, .. } = event else { continue };
         if value.starts_with('=') && !value.starts_with("==") {
-            let shown = String::from_iter(value.chars().take_while(|c| *c != '\n').take(60));
+            // Only its first name, since a key may follow.
+            let is_name = |c: &char| c.is_alphanumeric() || "=._".contains(*c);
+            let shown = String::from_iter(value.chars().take_while(is_name).take(40));
             let cause = format!(
                 "`{shown}` is an expression, and none is evaluated: write the value itself, or bind it \
                  in the program"

@@ -197,6 +197,7 @@ fn a_mistake_gives_its_file_line_and_cause() -> Result<()> {
         ("```yaml\nname: a\n```", "code fence"),
         ("name:\u{a0}a", "no-break space"),
         ("tools:\n  - name: get_weather\n    approvalMode: specify", "a.yaml:3: `specify` is for"),
+        ("name: =Concat(\"sesame\")", "`=Concat` is an expression"),
         ("name: a\nname: b", "a.yaml:2: duplicate"),
         ("name: a\ntools:\n\t- x", "a.yaml:3: "),
         ("name: a\n---\nname: b", "document"),

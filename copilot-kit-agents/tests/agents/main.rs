@@ -1,6 +1,11 @@
 //! The patterns on the real runtime, with a scripted model behind it.
 
-#![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests fail as tests do")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "helpers of tests fail as tests do"
+)]
 
 mod concurrent;
 mod coordinator;

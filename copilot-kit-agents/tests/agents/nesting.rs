@@ -29,6 +29,27 @@ async fn a_pattern_is_a_tool_that_shares_the_runs_usage() -> Result<()> {
     Ok(())
 }
 
+struct Shelf(&'static str);
+
+#[async_trait]
+impl Retriever for Shelf {
+    async fn retrieve(&self, _: &str, _: &Context) -> Result<Vec<Passage>> {
+        Ok(vec![Passage::new(self.0, format!("From {}", self.0))])
+    }
+}
+
+#[tokio::test]
+async fn the_caller_can_cite_what_its_tool_cited() -> Result<()> {
+    let ask = Step::call("expert", json!({ "task": "Look" }));
+    let stage = Stage::script([ask, Step::text("Yes [1]"), Step::text("So, yes [2]")]).await;
+    let expert = stage.agent("expert").retriever(Shelf("inner.md")).into_tool();
+    let reply = stage.agent("boss").retriever(Shelf("outer.md")).tool(expert).run("Go").await?;
+
+    assert!(stage.requests_of("boss")[1].tool_results()[0].ends_with("Yes (inner.md)"));
+    assert_eq!(reply.citations[0].passage.text, "From inner.md");
+    Ok(())
+}
+
 #[tokio::test]
 async fn dropping_the_stream_stops_members_at_any_depth() {
     let stage = Stage::new(|name, _| match name {

@@ -142,8 +142,11 @@ async fn a_faulty_plan_goes_back_to_the_planner_and_then_fails_or_falls_back() -
     Ok(())
 }
 
+/// Whether the work is finished and whether it has stalled, by the number of sub-tasks so far.
+type Review = fn(usize) -> (bool, bool);
+
 /// The planner plans one sub-task at a time, and reviews by how many there have been.
-async fn reviewing(review: fn(usize) -> (bool, bool)) -> Stage {
+async fn reviewing(review: Review) -> Stage {
     Stage::new(move |name, request: &ModelRequest| match name {
         "planner" if request.system().contains("`stalled`") => {
             let (finished, stalled) = review(request.prompt().matches("Sub-task").count());
@@ -157,7 +160,7 @@ async fn reviewing(review: fn(usize) -> (bool, bool)) -> Stage {
 
 #[tokio::test]
 async fn it_plans_again_until_it_is_finished_stalled_or_at_its_limit() -> Result<()> {
-    let cases: [(fn(usize) -> (bool, bool), _, _); 3] = [
+    let cases: [(Review, _, _); 3] = [
         (|done| (done == 2, false), Stop::Finished, 2),
         (|_| (false, true), Stop::Stalled, 3),
         (|done| (false, done % 2 == 0), Stop::RoundLimit, 6),

@@ -55,7 +55,10 @@ async fn a_slow_branch_holds_up_only_the_join_which_keeps_source_order() -> Resu
         })
         .function("slow", move |text: String| {
             let waiting = waiting.clone();
-            async move { Ok(waiting.notified().await).map(|()| text) }
+            async move {
+                waiting.notified().await;
+                Ok(text)
+            }
         })
         .function("join", |(text, size): (String, usize)| ready(Ok(format!("{text}{size}"))))
         .fan_out(START, ["slow", "a"])

@@ -1,5 +1,7 @@
 //! Runs each example on the offline stand-in.
 
+mod stores;
+
 use copilot_kit_core::Result;
 use examples_support::harness::{example, output};
 
