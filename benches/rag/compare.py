@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
-from statistics import median
+from statistics import median_low
 from typing import Any
 
 Figures = dict[str, Any]
@@ -36,7 +36,9 @@ def peer(*arguments: object) -> Figures:
 def in_turn(rounds: int, *sides: Callable[[], Figures]) -> list[Figures]:
     """Each side's median figures over interleaved runs."""
     runs = zip(*([side() for side in sides] for _ in range(rounds)), strict=True)
-    return [{key: median(run[key] for run in side) for key in side[0]} for side in runs]
+    return [
+        {key: median_low(run[key] for run in side) for key in side[0]} for side in runs
+    ]
 
 
 def row(*cells: str) -> None:
@@ -99,12 +101,13 @@ def embed(corpus: Path, rounds: int) -> None:
     )
 
 
-def hybrid(corpus: Path, count: int, scratch: Path) -> None:
+def hybrid(corpus: Path, count: int, rounds: int, scratch: Path) -> None:
     vectors = scratch / "vectors.f32"
     peer("vectors", corpus, count, vectors)
-    mine, lance = (
-        ours("hybrid", corpus, count, vectors),
-        peer("lancedb", corpus, count, vectors),
+    mine, lance = in_turn(
+        rounds,
+        lambda: ours("hybrid", corpus, count, vectors),
+        lambda: peer("lancedb", corpus, count, vectors),
     )
     what = (
         f"Hybrid query, {count:,} passages ({mine['recall']:.1%} of the exact top 10)"
@@ -190,7 +193,7 @@ def main() -> None:
         if "embed" in options.only:
             embed(corpus, options.rounds)
         if "hybrid" in options.only:
-            hybrid(corpus, options.passages[0], Path(scratch))
+            hybrid(corpus, options.passages[0], options.rounds, Path(scratch))
         if "sync" in options.only:
             sync(corpus, options.files)
     for folder in options.judged:

@@ -194,38 +194,46 @@ def lancedb(corpus: Path, count: int, vector_file: str) -> Figures:
     exact = [set(np.argsort(-(stored @ vector))[:10]) for vector in near]
     column = pa.FixedSizeListArray.from_arrays(stored.ravel(), 384)
     data = pa.table({"id": range(len(passages)), "text": passages, "vector": column})
-    results: list[Figures] = []
-    with tempfile.TemporaryDirectory() as folder:
-        table = peer.connect(folder).create_table("passages", data)
-        table.create_fts_index("text")
+    database = peer.connect(Path(vector_file).with_suffix(".lance"))
+    knobs = {"IVF_SQ": "nprobes", "IVF_HNSW_SQ": "ef"}
+    tables = {kind: database.create_table(kind, data, exist_ok=True) for kind in knobs}
 
-        def run(knob: str, value: int, hybrid: bool) -> list[list[int]]:
-            found = []
-            for text, vector in zip(queries, near, strict=True):
+    def run(kind: str, knob: str, value: int, hybrid: bool) -> list[list[int]]:
+        found = []
+        for text, vector in zip(queries, near, strict=True):
+            search: Any
+            if hybrid:
                 search = (
-                    table.search(query_type="hybrid").vector(vector).text(text)
-                    if hybrid
-                    else table.search(vector)
+                    tables[kind].search(query_type="hybrid").vector(vector).text(text)
                 )
-                search = getattr(search.distance_type("dot"), knob)(value).select(
-                    ["id", "text"]
-                )
-                found.append(search.limit(10).to_arrow()["id"].to_pylist())
-            return found
+            else:
+                search = tables[kind].search(vector)
+            search = getattr(search.distance_type("dot"), knob)(value).select(
+                ["id", "text"]
+            )
+            found.append(search.limit(10).to_arrow()["id"].to_pylist())
+        return found
 
-        for kind, knob in [("IVF_SQ", "nprobes"), ("IVF_HNSW_SQ", "ef")]:
-            table.create_index(metric="dot", index_type=kind, replace=True)
+    # The first round builds and tunes the tables, and keeps them for the next.
+    tuned = Path(vector_file).with_suffix(".json")
+    if not tuned.exists():
+        settings = []
+        for kind, knob in knobs.items():
+            tables[kind].create_fts_index("text")
+            tables[kind].create_index(metric="dot", index_type=kind)
             for value in [10, 20, 40, 80, 160, 320, 640]:
-                found = zip(exact, run(knob, value, False), strict=True)
+                found = zip(exact, run(kind, knob, value, False), strict=True)
                 recall = sum(len(right.intersection(ids)) for right, ids in found) / (
                     10 * len(exact)
                 )
                 if recall >= 0.95:
-                    ms = timed(partial(run, knob, value, True)) * 1e3 / len(queries)
-                    results.append(
-                        {"ms": ms, "recall": recall, "index": f"{kind}, {knob} {value}"}
-                    )
+                    settings.append((kind, knob, value, recall))
                     break
+        tuned.write_text(json.dumps(settings))
+    results: list[Figures] = []
+    for kind, knob, value, recall in json.loads(tuned.read_text()):
+        ms = timed(partial(run, kind, knob, value, True)) * 1e3 / len(queries)
+        results.append({"ms": ms, "recall": recall, "index": f"{kind}, {knob} {value}"})
     return min(results, key=lambda figures: figures["ms"])
 
 

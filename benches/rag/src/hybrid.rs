@@ -35,9 +35,10 @@ impl Embedder for Precomputed {
     }
 }
 
-/// `vectors` holds little-endian floats: the passages' vectors, then the queries'.
+/// `vectors` holds little-endian floats: the passages' vectors, then the queries'. The index is
+/// kept beside it, for the next round.
 pub(crate) async fn measure(corpus: &Path, count: usize, vectors: &Path) -> Result<Value> {
-    let bytes = std::fs::read(vectors)?;
+    let (bytes, store) = (std::fs::read(vectors)?, vectors.with_extension("index"));
     let floats: Vec<_> = bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect();
     let vectors: Vec<_> = floats.chunks(DIMENSIONS).collect();
     let passages: Vec<_> = rows(corpus, "corpus.jsonl")?.take(count).collect();
@@ -45,10 +46,12 @@ pub(crate) async fn measure(corpus: &Path, count: usize, vectors: &Path) -> Resu
     let texts = passages.iter().chain(&queries).map(|row| row.text.trim().to_owned());
     let embedder = Precomputed(texts.zip(vectors.iter().map(|vector| vector.to_vec())).collect());
 
-    let store = tempfile::tempdir()?;
+    let built = store.exists();
     let builder = Index::builder().embedder(embedder).chunking(Chunking::tokens(1 << 20));
     let index = builder.open(&store).await?.top_k(10);
-    index.add_all(documents(corpus)?.take(count)).await?;
+    if !built {
+        index.add_all(documents(corpus)?.take(count)).await?;
+    }
 
     let (mut fastest, mut found) = (f64::MAX, Vec::new());
     for _ in 0..3 {

@@ -78,11 +78,22 @@ impl Vectors {
         &self.rows[doc as usize * self.row_bytes..][..self.row_bytes]
     }
 
-    fn dot(&self, doc: DocId, query: &[i16]) -> f32 {
+    fn product(&self, doc: DocId, query: &[i16]) -> f32 {
         let Some((scale, row)) = self.row(doc).split_first_chunk() else { return 0.0 };
-        let products = row.iter().zip(query).map(|(x, y)| i32::from(*x as i8) * i32::from(*y));
-        products.fold(0, i32::wrapping_add) as f32 * f32::from_le_bytes(*scale)
+        dot(row, query) as f32 * f32::from_le_bytes(*scale)
     }
+}
+
+/// In runs of exactly 32, the compiler uses multiply-add instructions, and is three times as fast.
+#[inline(never)]
+fn dot(row: &[u8], query: &[i16]) -> i32 {
+    fn sum(row: &[u8], query: &[i16]) -> i32 {
+        let products = row.iter().zip(query).map(|(x, y)| i32::from(*x as i8) * i32::from(*y));
+        products.fold(0, i32::wrapping_add)
+    }
+    let ((rows, row_end), (queries, query_end)) = (row.as_chunks::<32>(), query.as_chunks::<32>());
+    let runs = rows.iter().zip(queries).map(|(row, query)| sum(row, query));
+    runs.fold(sum(row_end, query_end), i32::wrapping_add)
 }
 
 pub(super) fn search(segments: &[Allowed], query: &[f32], limit: usize) -> Vec<(Address, f32)> {
@@ -94,7 +105,7 @@ pub(super) fn search(segments: &[Allowed], query: &[f32], limit: usize) -> Vec<(
     });
     let scan = |mut best: Best, (segment, mask, rows): (&Segment, _, Range<usize>)| {
         for doc in rows.map(|row| row as DocId).filter(|doc| allows(mask, *doc)) {
-            let cosine = segment.vectors.dot(doc, &query) * scale;
+            let cosine = segment.vectors.product(doc, &query) * scale;
             if cosine >= best.threshold {
                 best.push(Address::new(segment, doc), cosine);
             }
