@@ -18,9 +18,7 @@ Figures = dict[str, Any]
 
 
 def call(*command: object) -> Figures:
-    output = subprocess.run(
-        list(map(str, command)), check=True, stdout=subprocess.PIPE
-    ).stdout
+    output = subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout
     figures: Figures = json.loads(output)
     return figures
 
@@ -36,18 +34,14 @@ def peer(*arguments: object) -> Figures:
 def in_turn(rounds: int, *sides: Callable[[], Figures]) -> list[Figures]:
     """Each side's median figures over interleaved runs."""
     runs = zip(*([side() for side in sides] for _ in range(rounds)), strict=True)
-    return [
-        {key: median_low(run[key] for run in side) for key in side[0]} for side in runs
-    ]
+    return [{key: median_low(run[key] for run in side) for key in side[0]} for side in runs]
 
 
 def row(*cells: str) -> None:
     print("| " + " | ".join(cells) + " |", flush=True)
 
 
-def ratio(
-    what: str, unit: str, mine: float, name: str, theirs: float, less: bool = False
-) -> None:
+def ratio(what: str, unit: str, mine: float, name: str, theirs: float, less: bool = False) -> None:
     def show(value: float) -> str:
         return f"{value:,.{0 if value >= 100 else 1}f} {unit}"
 
@@ -109,9 +103,7 @@ def hybrid(corpus: Path, count: int, rounds: int, scratch: Path) -> None:
         lambda: ours("hybrid", corpus, count, vectors),
         lambda: peer("lancedb", corpus, count, vectors),
     )
-    what = (
-        f"Hybrid query, {count:,} passages ({mine['recall']:.1%} of the exact top 10)"
-    )
+    what = f"Hybrid query, {count:,} passages ({mine['recall']:.1%} of the exact top 10)"
     ratio(
         what,
         "ms",
@@ -126,15 +118,11 @@ def sync(corpus: Path, count: int) -> None:
     passes = ours("sync", corpus, count)
     first, again = passes["first"]["seconds"], passes["again"]["seconds"]
     what = f"Syncing {count:,} unchanged files ({passes['again']['embedded']} passages embedded)"
-    row(
-        what, f"{again:.2f} s", f"the first sync: {first:.0f} s", f"{again / first:.2%}"
-    )
+    row(what, f"{again:.2f} s", f"the first sync: {first:.0f} s", f"{again / first:.2%}")
 
 
 def quality(folder: Path) -> None:
-    scores = {
-        mode: f"{both['ndcg']:.3f}" for mode, both in ours("quality", folder).items()
-    }
+    scores = {mode: f"{both['ndcg']:.3f}" for mode, both in ours("quality", folder).items()}
     row(
         f"nDCG@10, {folder.name}",
         scores["hybrid"],
@@ -144,9 +132,7 @@ def quality(folder: Path) -> None:
 
 
 def crate_passages() -> Iterator[str]:
-    sources = Path(
-        os.environ.get("CARGO_HOME", Path.home() / ".cargo"), "registry", "src"
-    )
+    sources = Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo"), "registry", "src")
     for path in sorted([*sources.rglob("*.md"), *sources.rglob("*.rs")]):
         words = re.findall(r"\b[A-Za-z]{2,}\b", path.read_text(errors="ignore"))[:2000]
         yield from (" ".join(words[n : n + 90]) for n in range(0, len(words) - 89, 90))
@@ -156,13 +142,9 @@ def crate_corpus(folder: Path, count: int) -> Path:
     """A corpus of the words in the crates that Cargo has downloaded, with queries taken from it."""
     rng, passages = random.Random(7), list(islice(crate_passages(), count))
     rng.shuffle(passages)
-    queries = [
-        " ".join(text.split()[40 : 40 + rng.randint(3, 12)]) for text in passages[:2000]
-    ]
+    queries = [" ".join(text.split()[40 : 40 + rng.randint(3, 12)]) for text in passages[:2000]]
     for name, lines in [("corpus", passages), ("queries", queries)]:
-        rows = (
-            json.dumps({"_id": str(n), "text": text}) for n, text in enumerate(lines)
-        )
+        rows = (json.dumps({"_id": str(n), "text": text}) for n, text in enumerate(lines))
         (folder / f"{name}.jsonl").write_text("\n".join(rows))
     return folder
 
@@ -176,14 +158,10 @@ def main() -> None:
         help="a BEIR folder (default: text from downloaded crates)",
     )
     parser.add_argument("--passages", type=int, nargs="+", default=[100_000])
-    parser.add_argument(
-        "--files", type=int, default=10_000, help="how many files to sync"
-    )
+    parser.add_argument("--files", type=int, default=10_000, help="how many files to sync")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="*", choices=parts, default=parts)
-    parser.add_argument(
-        "--judged", type=Path, nargs="+", default=[], help="BEIR folders to score"
-    )
+    parser.add_argument("--judged", type=Path, nargs="+", default=[], help="BEIR folders to score")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         corpus = options.corpus or crate_corpus(Path(scratch), max(options.passages))

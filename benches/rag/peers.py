@@ -50,36 +50,24 @@ def bm25s(corpus: Path, count: int) -> Figures:
     import bm25s as peer
     import Stemmer
 
-    tokenize = partial(
-        peer.tokenize, stemmer=Stemmer.Stemmer("english"), show_progress=False
-    )
+    tokenize = partial(peer.tokenize, stemmer=Stemmer.Stemmer("english"), show_progress=False)
     start = time.perf_counter()
     index = peer.BM25(backend="numba")
-    index.index(
-        tokenize(list(texts(corpus / "corpus.jsonl", count))), show_progress=False
-    )
+    index.index(tokenize(list(texts(corpus / "corpus.jsonl", count))), show_progress=False)
     seconds, mib = time.perf_counter() - start, peak_mib()
     queries = list(texts(corpus / "queries.jsonl"))
-    spent = timed(
-        lambda: index.retrieve(
-            tokenize(queries), k=10, n_threads=1, show_progress=False
-        )
-    )
+    spent = timed(lambda: index.retrieve(tokenize(queries), k=10, n_threads=1, show_progress=False))
     return {"seconds": seconds, "mib": mib, "qps": len(queries) / spent}
 
 
 def tantivy(corpus: Path, count: int) -> Figures:
     import tantivy as peer
 
-    analyzer = peer.TextAnalyzerBuilder(peer.Tokenizer.simple()).filter(
-        peer.Filter.lowercase()
-    )
+    analyzer = peer.TextAnalyzerBuilder(peer.Tokenizer.simple()).filter(peer.Filter.lowercase())
     analyzer = analyzer.filter(peer.Filter.stopword("english"))
     analyzer = analyzer.filter(peer.Filter.stemmer("english")).build()
     builder = peer.SchemaBuilder()
-    builder.add_text_field(
-        "text", stored=True, tokenizer_name="english", index_option="freq"
-    )
+    builder.add_text_field("text", stored=True, tokenizer_name="english", index_option="freq")
     schema = builder.build()
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
@@ -96,12 +84,9 @@ def tantivy(corpus: Path, count: int) -> Figures:
 
         def search(query: str) -> list[str]:
             terms = [
-                peer.Query.term_query(schema, "text", t, "freq")
-                for t in analyzer.analyze(query)
+                peer.Query.term_query(schema, "text", t, "freq") for t in analyzer.analyze(query)
             ]
-            union = peer.Query.boolean_query(
-                [(peer.Occur.Should, term) for term in terms]
-            )
+            union = peer.Query.boolean_query([(peer.Occur.Should, term) for term in terms])
             hits = searcher.search(union, 10, count=False).hits
             return [searcher.doc(address).get_first("text") for _, address in hits]
 
@@ -163,9 +148,7 @@ def vectors(corpus: Path, count: int, out: str) -> Figures:
     embed = minilm(CORES)
     table = np.array([embed(word) for word, _ in common])
     table -= table.mean(0)
-    table *= np.array(
-        [[math.log(len(bags) / found)] for _, found in common], dtype="f4"
-    )
+    table *= np.array([[math.log(len(bags) / found)] for _, found in common], dtype="f4")
     numbers = {word: n for n, (word, _) in enumerate(common)}
     rows = np.zeros((len(bags), table.shape[1]), "<f4")
     for row, bag in zip(rows, bags, strict=True):
@@ -180,7 +163,7 @@ def vectors(corpus: Path, count: int, out: str) -> Figures:
 
 def lancedb(corpus: Path, count: int, vector_file: str) -> Figures:
     """The fastest of its settings whose vector search finds 95% of the exact top 10."""
-    os.environ["LANCE_LOG"] = "error"  # Or it pays for a warning on every query.
+    os.environ["LANCEDB_LOG"] = "error"  # Or it pays for a warning on every query.
     warnings.simplefilter("ignore", DeprecationWarning)
     import lancedb as peer
     import numpy as np
@@ -188,9 +171,7 @@ def lancedb(corpus: Path, count: int, vector_file: str) -> Figures:
 
     passages = list(texts(corpus / "corpus.jsonl", count))
     queries = list(texts(corpus / "queries.jsonl", HYBRID_QUERIES))
-    stored, near = np.split(
-        np.fromfile(vector_file, "<f4").reshape(-1, 384), [len(passages)]
-    )
+    stored, near = np.split(np.fromfile(vector_file, "<f4").reshape(-1, 384), [len(passages)])
     exact = [set(np.argsort(-(stored @ vector))[:10]) for vector in near]
     column = pa.FixedSizeListArray.from_arrays(stored.ravel(), 384)
     data = pa.table({"id": range(len(passages)), "text": passages, "vector": column})
@@ -203,14 +184,10 @@ def lancedb(corpus: Path, count: int, vector_file: str) -> Figures:
         for text, vector in zip(queries, near, strict=True):
             search: Any
             if hybrid:
-                search = (
-                    tables[kind].search(query_type="hybrid").vector(vector).text(text)
-                )
+                search = tables[kind].search(query_type="hybrid").vector(vector).text(text)
             else:
                 search = tables[kind].search(vector)
-            search = getattr(search.distance_type("dot"), knob)(value).select(
-                ["id", "text"]
-            )
+            search = getattr(search.distance_type("dot"), knob)(value).select(["id", "text"])
             found.append(search.limit(10).to_arrow()["id"].to_pylist())
         return found
 
