@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use copilot_kit_core::{Context, EventKind, Owner, Tool, ToolCall, ToolOutput};
+use copilot_kit_core::{CancellationToken, Context, EventKind, Owner, Tool, ToolCall, ToolOutput};
 use futures::future::try_join_all;
 use http::request::Parts;
 use rmcp::model::{
-    self, CallToolRequestParams, CallToolResponse, ErrorData, Implementation, ListToolsResult,
-    PaginatedRequestParams, ProgressNotificationParam, ProgressToken, ServerCapabilities,
-    ServerConfig,
+    self, CallToolRequestParams, CallToolResponse, CallToolResult, ErrorData, Implementation,
+    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ProgressToken,
+    ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{Peer, RoleServer, ServerHandler};
@@ -48,7 +48,7 @@ impl ServerHandler for Handler {
         if page.is_some_and(|page| page.cursor.is_some_and(|cursor| !cursor.is_empty())) {
             return Err(ErrorData::invalid_params("the cursor is unknown", None));
         }
-        let cx = self.context(&mut asked)?;
+        let cx = self.context(asked.extensions.remove(), asked.ct)?;
         let lists = self.lists(&cx).instrument(parent(&cx)).await?;
         let declare = |(name, tool): (String, &Tool)| {
             let schema = tool.schema().as_object().cloned().unwrap_or_default();
@@ -62,10 +62,25 @@ impl ServerHandler for Handler {
         request: CallToolRequestParams,
         mut asked: Asked,
     ) -> Result<CallToolResponse, ErrorData> {
-        let cx = self.context(&mut asked)?;
-        let tool = self.find(&request.name, &cx).instrument(parent(&cx)).await?;
+        let cx = self.context(asked.extensions.remove(), asked.ct)?;
         let arguments = Value::Object(request.arguments.unwrap_or_default());
-        let call = ToolCall::new(asked.id.to_string(), tool.name(), arguments);
+        let call = ToolCall::new(asked.id.to_string(), request.name, arguments);
+        let listener = asked.meta.get_progress_token().map(|token| (token, &asked.peer));
+        self.call(call, cx, listener).await.map(Into::into)
+    }
+}
+
+impl Handler {
+    /// Runs a tool, with its progress sent to `listener`. After an error, no tool has run.
+    pub(super) async fn call(
+        &self,
+        mut call: ToolCall,
+        cx: Context,
+        listener: Option<(ProgressToken, &Peer<RoleServer>)>,
+    ) -> Result<CallToolResult, ErrorData> {
+        let tool = self.find(&call.name, &cx).instrument(parent(&cx)).await?;
+        tool.name().clone_into(&mut call.name);
+        let cancellation = cx.cancellation().clone();
         let span = tracing::info_span!(
             parent: &parent(&cx),
             "execute_tool",
@@ -79,12 +94,12 @@ impl ServerHandler for Handler {
             "error.type" = Empty,
         );
         let running = async {
-            match asked.meta.get_progress_token() {
-                Some(token) => reporting(&tool, call, cx, token, &asked.peer).await,
+            match listener {
+                Some((token, client)) => reporting(&tool, call, cx, token, client).await,
                 None => tool.call(call, &cx).await,
             }
         };
-        let outcome = asked.ct.run_until_cancelled(running.instrument(span.clone())).await;
+        let outcome = cancellation.run_until_cancelled(running.instrument(span.clone())).await;
         let outcome = outcome.unwrap_or_else(|| Ok(ToolOutput::error("The call was cancelled.")));
         let fault = match &outcome {
             Ok(output) => output.failed.then_some("tool_error"),
@@ -93,14 +108,16 @@ impl ServerHandler for Handler {
         if let Some(fault) = fault {
             span.record("error.type", fault).record("otel.status_code", "ERROR");
         }
-        Ok(content::to_result(outcome).into())
+        Ok(content::to_result(outcome))
     }
-}
 
-impl Handler {
-    fn context(&self, asked: &mut Asked) -> Result<Context, ErrorData> {
+    pub(super) fn context(
+        &self,
+        request: Option<Parts>,
+        cancellation: CancellationToken,
+    ) -> Result<Context, ErrorData> {
         let mut cx = Context::default();
-        if let Some(request) = asked.extensions.remove::<Parts>() {
+        if let Some(request) = request {
             let owner = self.0.owner.as_ref().map_or(Ok(Owner::default()), |of| of(&request));
             let owner = owner.and_then(|owner| owner.validate().map(|()| owner));
             let owner =
@@ -110,7 +127,7 @@ impl Handler {
         if let Some(answer) = self.0.on_request.clone() {
             cx = cx.with_on_request(move |request| answer(request));
         }
-        Ok(cx.with_cancellation(asked.ct.clone()))
+        Ok(cx.with_cancellation(cancellation))
     }
 
     /// The tools of each source.

@@ -13,8 +13,8 @@ use rmcp::transport::streamable_http_server::session::never::NeverSessionManager
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use tower::{Layer, Service};
 
-use super::McpServer;
 use super::handler::{Handler, RequestSpan};
+use super::{McpServer, direct};
 
 /// An [`McpServer`] as a tower service. It keeps no sessions, so any replica can take any request.
 #[derive(Clone)]
@@ -35,9 +35,10 @@ impl McpService {
             .with_legacy_session_mode(false)
             .with_json_response(!server.always_streams);
         let (guard, handler) = (server.guard.clone(), Handler(Arc::new(server)));
+        let shared = handler.clone();
         let service =
-            StreamableHttpService::new(move || Ok(handler.clone()), Arc::default(), config);
-        Self(guard.layer(Stateless(Arc::new(service))))
+            StreamableHttpService::new(move || Ok(shared.clone()), Arc::default(), config);
+        Self(guard.layer(Stateless { handler, service: Arc::new(service) }))
     }
 }
 
@@ -59,7 +60,10 @@ where
 }
 
 #[derive(Clone)]
-struct Stateless(Arc<StreamableHttpService<Handler, NeverSessionManager>>);
+struct Stateless {
+    handler: Handler,
+    service: Arc<StreamableHttpService<Handler, NeverSessionManager>>,
+}
 
 impl Service<Request<Body>> for Stateless {
     type Response = Response;
@@ -71,7 +75,7 @@ impl Service<Request<Body>> for Stateless {
     }
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
-        let service = self.0.clone();
+        let Self { handler, service } = self.clone();
         let answering = async move {
             // No session is ever made, so any id is unknown, and its client must start anew.
             if request.method() == Method::POST && request.headers().contains_key("mcp-session-id")
@@ -81,13 +85,17 @@ impl Service<Request<Body>> for Stateless {
             request.extensions_mut().insert(RequestSpan(tracing::Span::current()));
             // Reading fails at the guard's limit, or when nobody is left to read the answer.
             let (head, body) = request.into_parts();
-            match axum::body::to_bytes(body, usize::MAX).await {
-                Ok(body) => service
-                    .handle(Request::from_parts(head, Body::from(body)))
-                    .await
-                    .into_response(),
-                Err(_) => (StatusCode::PAYLOAD_TOO_LARGE, "The body is too large.").into_response(),
+            let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else {
+                return (StatusCode::PAYLOAD_TOO_LARGE, "The body is too large.").into_response();
+            };
+            if !handler.0.always_streams
+                && let Some(response) = direct::answer(&handler, &head, &body).await
+            {
+                return response;
             }
+            // Boxed, so that a direct answer's future need not have room for it.
+            let request = Request::from_parts(head, Body::from(body));
+            Box::pin(service.handle(request)).await.into_response()
         };
         answering.map(Ok).boxed()
     }

@@ -2,6 +2,7 @@
 
 mod agent;
 mod content;
+mod direct;
 mod handler;
 mod http;
 

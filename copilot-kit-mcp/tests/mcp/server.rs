@@ -10,9 +10,12 @@ use tracing_subscriber::registry::LookupSpan;
 use crate::support::*;
 
 fn post(url: &str, method: &str, params: Value) -> reqwest::RequestBuilder {
-    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    // One client, since making one takes long. It keeps no connection, as each test has its own executor.
+    static CLIENT: std::sync::LazyLock<reqwest::Client> = std::sync::LazyLock::new(|| {
+        reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap()
+    });
     let request = json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params });
-    client.post(url).header("accept", "application/json, text/event-stream").json(&request)
+    CLIENT.post(url).header("accept", "application/json, text/event-stream").json(&request)
 }
 
 async fn status(request: reqwest::RequestBuilder) -> u16 {
@@ -50,20 +53,62 @@ async fn a_key_is_required_once_it_is_set() {
     assert_eq!(mcp.instructions(&Context::default()).await.unwrap().unwrap(), "Be brief.");
 }
 
+/// A plain call is answered directly, and one with a charset in its type by `rmcp`.
 #[tokio::test]
-async fn it_answers_a_request_with_no_handshake() {
-    let url = host(routes(McpServer::new("s").tool(says("hi", "hello")))).await;
-    let meta = json!({
+async fn both_ways_of_answering_agree_in_every_version() {
+    let server = McpServer::new("s").tool(says("hi", "hello")).tool(says("pay", "").approval());
+    let url = host(routes(server)).await;
+    let modern = json!({
         "io.modelcontextprotocol/protocolVersion": "2026-07-28",
         "io.modelcontextprotocol/clientInfo": { "name": "test", "version": "1" },
         "io.modelcontextprotocol/clientCapabilities": {},
     });
-    let request = post(&url, "tools/call", json!({ "name": "hi", "_meta": meta }))
-        .header("mcp-protocol-version", "2026-07-28")
-        .header("mcp-method", "tools/call")
-        .header("mcp-name", "hi");
-    let answer: Value = request.send().await.unwrap().json().await.unwrap();
-    assert_eq!(answer["result"]["content"][0]["text"], "hello", "{answer}");
+    let partial = json!({ "io.modelcontextprotocol/protocolVersion": "2026-07-28" });
+    let mut greetings = 0;
+    for version in ["2025-03-26", "2025-11-25", "2026-07-28", "1999-01-01"] {
+        for meta in [&json!({}), &modern, &partial] {
+            for (name, header) in [("hi", "hi"), ("hi", "pay"), ("pay", "pay"), ("nope", "nope")] {
+                let answer = async |kind: &str| {
+                    let request = post(&url, "tools/call", json!({ "name": name, "_meta": meta }));
+                    let headers = [
+                        ("content-type", kind),
+                        ("mcp-protocol-version", version),
+                        ("mcp-method", "tools/call"),
+                        ("mcp-name", header),
+                    ];
+                    let headers = headers
+                        .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+                    let response =
+                        request.headers(HeaderMap::from_iter(headers)).send().await.unwrap();
+                    (response.status(), response.text().await.unwrap())
+                };
+                let direct = answer("application/json").await;
+                assert_eq!(
+                    direct,
+                    answer("application/json; charset=utf-8").await,
+                    "{version} {meta} {header}"
+                );
+                greetings += usize::from(direct.1.contains("hello"));
+            }
+        }
+    }
+    assert_eq!(greetings, 5);
+}
+
+#[tokio::test]
+async fn a_client_that_hangs_up_on_a_plain_call_cancels_it() {
+    let (started, mut tokens) = tokio::sync::mpsc::unbounded_channel();
+    let wait = tool_with_context("wait", "", move |(), cx| {
+        started.send(cx.cancellation().clone()).unwrap();
+        std::future::pending::<()>()
+    });
+    let url = host(routes(McpServer::new("s").tool(wait))).await;
+    let request = post(&url, "tools/call", json!({ "name": "wait" }));
+    let token = tokio::select! {
+        ended = request.header("mcp-protocol-version", "2025-11-25").send() => panic!("{ended:?}"),
+        token = tokens.recv() => token.unwrap(),
+    };
+    eventually(async || token.is_cancelled()).await;
 }
 
 #[derive(Deserialize, JsonSchema)]
