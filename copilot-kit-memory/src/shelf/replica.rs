@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::vector::{QueryVector, Vector};
+use super::vector::{Rows, Vector};
 use super::{Head, Item};
 
 /// Where an item is in a [`Replica`], while that is locked.
@@ -34,6 +34,7 @@ pub(crate) struct Replica<T> {
     /// How many terms each slot has.
     lengths: Vec<u32>,
     total_length: u64,
+    vectors: Rows,
     by_id: HashMap<String, Slot>,
     by_label: HashMap<String, BTreeSet<Slot>>,
     by_time: BTreeMap<(Timestamp, u64), Slot>,
@@ -43,9 +44,9 @@ pub(crate) struct Replica<T> {
 
 impl<T> Default for Replica<T> {
     fn default() -> Self {
-        let (head, slots, lengths, total_length, by_id, by_label, by_time, postings) =
-            Default::default();
-        Self { head, slots, lengths, total_length, by_id, by_label, by_time, postings }
+        let (head, slots, lengths, total_length, vectors) = Default::default();
+        let (by_id, by_label, by_time, postings) = Default::default();
+        Self { head, slots, lengths, total_length, vectors, by_id, by_label, by_time, postings }
     }
 }
 
@@ -97,7 +98,7 @@ impl<T: Item> Replica<T> {
         [Box::new(before.map(|(_, slot)| *slot)), Box::new(after.map(|(_, slot)| *slot))]
     }
 
-    pub(super) fn insert(&mut self, entry: Entry<T>) {
+    pub(super) fn insert(&mut self, mut entry: Entry<T>) {
         self.remove(entry.item.id());
         let slot = self.slots.len();
         let mut terms = entry.item.text().map(|text| terms(&text)).unwrap_or_default();
@@ -113,6 +114,7 @@ impl<T: Item> Replica<T> {
         }
         self.by_id.insert(entry.item.id().into(), slot);
         self.by_time.insert(place(&entry), slot);
+        self.vectors.push(&mut entry.vector);
         self.slots.push(Some(entry));
     }
 
@@ -151,25 +153,34 @@ impl<T: Item> Replica<T> {
                 }
             }
         }
-        let scored = scores.into_iter().enumerate().filter(|(_, score)| *score > 0.0);
-        self.best(scored.filter(|(slot, _)| self.item(*slot).is_some_and(&allows)).collect())
+        self.best(scores.into_iter(), allows)
     }
 
     /// By cosine, of the items whose vectors are here.
     pub(super) fn by_vector(&self, query: &[f32], allows: impl Fn(&T) -> bool) -> Ranking {
-        let query = QueryVector::new(query);
-        let scored = self.slots.iter().enumerate().filter_map(|(slot, entry)| {
-            Some((slot, entry.as_ref().filter(|entry| allows(&entry.item))?.vector.cosine(&query)?))
-        });
-        self.best(scored.collect())
+        self.best(self.vectors.cosines(query), allows)
     }
 
-    fn best(&self, mut scored: Ranking) -> Ranking {
-        if scored.len() > DEPTH {
-            scored.select_nth_unstable_by(DEPTH, |a, b| self.order(a, b));
-            scored.truncate(DEPTH);
+    /// The best that it `allows`, given each slot's score. Most items are never looked at.
+    fn best(&self, scores: impl Iterator<Item = f32>, allows: impl Fn(&T) -> bool) -> Ranking {
+        let (mut best, mut floor) = (Ranking::with_capacity(4 * DEPTH), f32::MIN_POSITIVE);
+        let cut = |best: &mut Ranking| {
+            let last = best.select_nth_unstable_by(DEPTH - 1, |a, b| self.order(a, b)).1.1;
+            best.truncate(DEPTH);
+            last
+        };
+        for (slot, score) in scores.enumerate() {
+            if score >= floor && self.item(slot).is_some_and(&allows) {
+                best.push((slot, score));
+                if best.len() == 4 * DEPTH {
+                    floor = cut(&mut best);
+                }
+            }
         }
-        self.sorted(scored)
+        if best.len() > DEPTH {
+            cut(&mut best);
+        }
+        self.sorted(best)
     }
 
     /// Best first. Ties go to the newer item, so every process ranks alike.

@@ -1,5 +1,7 @@
 //! Vectors in one byte for each number.
 
+use std::ops::Range;
+
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::{Deserialize, Serialize};
 
@@ -17,10 +19,12 @@ pub(super) enum Vector {
     },
 }
 
-/// A query's vector, in numbers whose products with a [`Vector`]'s add up within an `i32`.
-pub(super) struct QueryVector {
-    scale: f32,
-    numbers: Vec<i16>,
+/// The vectors of a replica's slots, end to end, so that a scan reads memory in order.
+#[derive(Default)]
+pub(super) struct Rows {
+    numbers: Vec<u8>,
+    /// For each slot, its scale and its part of `numbers`.
+    rows: Vec<(f32, Range<usize>)>,
 }
 
 fn whole_numbers(vector: &[f32], max: f32) -> (f32, impl Iterator<Item = i16>) {
@@ -28,25 +32,38 @@ fn whole_numbers(vector: &[f32], max: f32) -> (f32, impl Iterator<Item = i16>) {
     (scale, vector.iter().map(move |x| (x / scale).round() as i16))
 }
 
-impl QueryVector {
-    pub(super) fn new(vector: &[f32]) -> Self {
-        let (scale, numbers) = whole_numbers(vector, 511.0);
-        Self { scale, numbers: numbers.collect() }
-    }
-}
-
 impl Vector {
     pub(super) fn here(vector: &[f32]) -> Self {
         let (scale, numbers) = whole_numbers(vector, i8::MAX.into());
         Self::Here { scale, numbers: numbers.map(|number| number as u8).collect() }
     }
+}
 
-    pub(super) fn cosine(&self, query: &QueryVector) -> Option<f32> {
-        let Self::Here { scale, numbers } = self else { return None };
-        let pairs = numbers.iter().zip(&query.numbers);
-        let products = pairs.map(|(x, y)| i32::from(x.cast_signed()) * i32::from(*y));
-        Some(products.fold(0, i32::wrapping_add) as f32 * scale * query.scale)
+impl Rows {
+    /// Adds the next slot, and takes the numbers out of its vector.
+    pub(super) fn push(&mut self, vector: &mut Vector) {
+        let (start, mut row_scale) = (self.numbers.len(), 0.0);
+        if let Vector::Here { scale, numbers } = vector {
+            self.numbers.extend(std::mem::take(numbers));
+            row_scale = *scale;
+        }
+        self.rows.push((row_scale, start..self.numbers.len()));
     }
+
+    /// Each slot's cosine with `query`. It is 0 for a slot with no vector here.
+    pub(super) fn cosines(&self, query: &[f32]) -> impl Iterator<Item = f32> {
+        // Small enough for the products to add up within an `i32`.
+        let (query_scale, query) = whole_numbers(query, 511.0);
+        let query = Vec::from_iter(query);
+        self.rows.iter().map(move |(scale, row)| {
+            dot(&self.numbers[row.clone()], &query) as f32 * scale * query_scale
+        })
+    }
+}
+
+fn dot(row: &[u8], query: &[i16]) -> i32 {
+    let products = row.iter().zip(query).map(|(x, y)| i32::from(x.cast_signed()) * i32::from(*y));
+    products.fold(0, i32::wrapping_add)
 }
 
 fn to_base64<S: serde::Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
