@@ -3,6 +3,7 @@
 
 mod fill;
 mod notes;
+mod teamwork;
 mod words;
 
 use copilot_kit_core::testing::{ModelRequest, Step};
@@ -25,14 +26,21 @@ pub fn answer(request: &ModelRequest) -> Step {
         return Step::json(notes);
     }
     if let Some(schema) = request.schema() {
-        return Step::json(fill::fill(schema, &prompt));
+        let decision = teamwork::decide(schema, &request.system(), &prompt);
+        return Step::json(decision.unwrap_or_else(|| fill::fill(schema, &prompt)));
     }
+    let merged = teamwork::merge(&prompt);
     let text = match quotes(request, &words) {
         quotes if !quotes.is_empty() && results.iter().all(|it| it.starts_with("<context>")) => {
             quotes.join("\n\n")
         }
-        _ if !results.is_empty() => format!("The tool gave: {}", results.join("\n")),
-        _ => format!("The stand-in found no passage or tool for “{}”", clip(prompt.trim())),
+        _ if !results.is_empty() => format!(
+            "The tool gave: {}",
+            Vec::from_iter(results.iter().map(|it| spelled(it))).join("\n")
+        ),
+        _ => merged.unwrap_or_else(|| {
+            format!("The stand-in found no passage or tool for “{}”", clip(prompt.trim()))
+        }),
     };
     Step::deltas(text.split_inclusive(' '))
 }
@@ -81,6 +89,17 @@ fn quotes(request: &ModelRequest, prompt: &Words) -> Vec<String> {
         .enumerate()
         .filter(|(rank, (shared, _))| *rank == 0 || *shared > 0);
     quotes.map(|(_, (_, quote))| quote).take(MAX_QUOTES).collect()
+}
+
+/// A JSON object as `name: value` pairs, and any other text as it is.
+fn spelled(result: &str) -> String {
+    let Ok(serde_json::Value::Object(fields)) = serde_json::from_str(result) else {
+        return result.into();
+    };
+    let pairs = fields.iter().map(|(name, value)| {
+        format!("{name}: {}", value.as_str().map_or(value.to_string(), String::from))
+    });
+    Vec::from_iter(pairs).join(", ")
 }
 
 fn clip(text: &str) -> String {
