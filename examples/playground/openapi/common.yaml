@@ -29,7 +29,7 @@ components:
         answers:
           type: object
           description: 'By request id: `"approve"`, `{"edit": {…}}` or `{"refuse": "why"}`'
-x-parts:
+x-anchors:
   - &error { $ref: "#/components/responses/Error" }
   - &events { $ref: "#/components/responses/Events" }
   - &session { $ref: "#/components/parameters/sessionId" }

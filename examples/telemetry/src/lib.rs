@@ -68,8 +68,12 @@ impl Telemetry {
             logs: is_collected("LOGS").then(|| logs(resource.clone())).transpose()?,
             metrics: is_collected("METRICS").then(|| metrics::provider(resource)).transpose()?,
         };
-        // Spans only: log lines can quote content.
-        let spans = || filter_fn(|it| it.is_span() && *it.level() <= LevelFilter::INFO);
+        // Spans only: log lines can quote content. Those of `rmcp` last as long as a connection.
+        let spans = || {
+            filter_fn(|it| {
+                it.is_span() && *it.level() <= LevelFilter::INFO && !it.target().starts_with("rmcp")
+            })
+        };
         let traces = this.traces.as_ref().map(|provider| {
             tracing_opentelemetry::layer()
                 .with_tracer(provider.tracer("copilot-kit"))

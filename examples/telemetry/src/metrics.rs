@@ -102,12 +102,13 @@ impl Visit for Open {
 
     fn record_i64(&mut self, field: &Field, value: i64) {
         self.label(field, || value.into());
+        let kind =
+            field.name().strip_prefix("gen_ai.usage.").and_then(|it| it.strip_suffix("_tokens"));
+        self.tokens.extend(kind.zip(value.try_into().ok()));
     }
 
     fn record_u64(&mut self, field: &Field, value: u64) {
-        let kind =
-            field.name().strip_prefix("gen_ai.usage.").and_then(|it| it.strip_suffix("_tokens"));
-        self.tokens.extend(kind.map(|kind| (kind, value)));
+        self.record_i64(field, value as i64);
     }
 
     fn record_debug(&mut self, _: &Field, _: &dyn std::fmt::Debug) {}

@@ -17,7 +17,9 @@ pub(super) struct Document {
 impl Document {
     /// `yaml` continues the `paths` with which the common part ends.
     pub(super) fn parse(yaml: &str) -> Result<Self> {
-        let json: Value = serde_saphyr::from_str(&[COMMON, yaml].concat()).map_err(Error::other)?;
+        let mut json: Value =
+            serde_saphyr::from_str(&[COMMON, yaml].concat()).map_err(Error::other)?;
+        json.as_object_mut().map(|root| root.remove("x-anchors"));
         let mut operations = Vec::new();
         for (path, item) in json["paths"].as_object().into_iter().flatten() {
             let methods = item.as_object().into_iter().flat_map(|item| item.keys());

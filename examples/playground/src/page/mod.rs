@@ -74,7 +74,7 @@ pub fn app(host: &Host, services: &[(&'static str, String, Router)], traces: Tra
         "text/html": "index.html";
         "text/css": "style.css";
         "image/svg+xml": "icon.svg";
-        "text/javascript": "app.js" "api.js" "dom.js" "thread.js" "chat.js" "documents.js" "mcp.js" "agents.js" "memory.js" "traces.js";
+        "text/javascript": "app.js" "api.js" "dom.js" "markdown.js" "thread.js" "chat.js" "documents.js" "mcp.js" "agents.js" "memory.js" "traces.js";
     };
     for (path, media_type, text) in files {
         let headers = [

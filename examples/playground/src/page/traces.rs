@@ -63,8 +63,12 @@ impl Traces {
             let tokens =
                 spans.iter().filter(|span| span["attributes"]["gen_ai.operation.name"] == "chat");
             let tokens = tokens.flat_map(|span| {
-                ["input", "output"]
-                    .map(|way| span["attributes"][format!("gen_ai.usage.{way}_tokens")].as_u64())
+                ["input", "output"].map(|way| {
+                    span["attributes"][format!("gen_ai.usage.{way}_tokens")]
+                        .as_str()?
+                        .parse::<u64>()
+                        .ok()
+                })
             });
             json!({
                 "id": id, "name": root["name"], "start": root["start"], "end": root["end"],
@@ -78,10 +82,7 @@ impl Traces {
 fn show(span: SpanData) -> Value {
     let micros =
         |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
-    let attributes = span.attributes.iter().map(|it| match it.value {
-        opentelemetry::Value::I64(number) => (it.key.as_str(), json!(number)),
-        _ => (it.key.as_str(), json!(it.value.as_str())),
-    });
+    let attributes = span.attributes.iter().map(|it| (it.key.as_str(), it.value.as_str()));
     json!({
         "id": span.span_context.span_id().to_string(), "parent": span.parent_span_id.to_string(),
         "name": span.name, "start": micros(span.start_time), "end": micros(span.end_time),
