@@ -133,6 +133,31 @@ impl Attachment {
         decoded.map(drop).map_err(|e| Error::invalid(format!("{} is not base64: {e}", self.name)))
     }
 
+    /// Gives it a type that the runtime passes on. It leaves any other out, and tells only the model.
+    pub(crate) fn make_readable(&mut self, takes_pdf: bool) -> Result<()> {
+        let is_text =
+            || BASE64_STANDARD.decode(&self.data).is_ok_and(|bytes| str::from_utf8(&bytes).is_ok());
+        match &*self.media_type {
+            "image/png" | "image/jpeg" | "image/gif" | "image/webp" | "text/plain" => {}
+            "application/pdf" if takes_pdf => {}
+            "application/pdf" => {
+                let fix = "use `Provider::responses_api`, or attach its text";
+                return Err(Error::invalid(format!(
+                    "{} is a PDF, which Chat Completions cannot carry: {fix}",
+                    self.name
+                )));
+            }
+            _ if is_text() => self.media_type = "text/plain".into(),
+            other => {
+                return Err(Error::invalid(format!(
+                    "{} is {other}, and not an image, a PDF or text",
+                    self.name
+                )));
+            }
+        }
+        Ok(())
+    }
+
     fn check_size(name: &str, size: usize) -> Result<()> {
         if size > Self::MAX_BYTES {
             return Err(Error::too_large(name, size, Self::MAX_BYTES, "bytes"));
@@ -207,6 +232,9 @@ pub(crate) struct Wire {
     /// A search was made for it, and found nothing.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) no_match: bool,
+    /// The arguments that its call ran with, if an approver changed them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) edited: Option<Value>,
     /// The provider's reasoning fields.
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub(crate) reasoning: Map<String, Value>,

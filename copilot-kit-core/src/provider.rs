@@ -175,6 +175,11 @@ impl Provider {
         &self.0.kind
     }
 
+    pub(crate) fn takes_pdf(&self) -> bool {
+        matches!(self.kind(), GITHUB | "anthropic")
+            || self.0.wire_api.as_deref() == Some("responses")
+    }
+
     pub(crate) fn github_token(&self) -> Option<&str> {
         self.0.token.as_deref().filter(|_| self.0.kind == GITHUB)
     }

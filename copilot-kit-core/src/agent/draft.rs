@@ -57,6 +57,11 @@ impl Draft {
         self.is_whole = !goes_on;
     }
 
+    /// An estimate of the part that is arriving.
+    pub(super) fn tokens(&self) -> u64 {
+        crate::budget::estimate_tokens(&self.text) as u64
+    }
+
     /// Whether the next part continues a message.
     pub(super) fn goes_on(&self) -> bool {
         !self.is_whole && !self.earlier.is_empty()

@@ -1,6 +1,7 @@
 //! One pass of the runtime's agent loop: from sending a message until the session is idle.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use tracing::Span;
 use tracing::field::Empty;
@@ -10,6 +11,7 @@ use super::turn::{Stop, Turn};
 use crate::budget::estimate_tokens;
 use crate::limiter::Admission;
 use crate::session::{Session, Signal, classify, render};
+use crate::tool::DEFAULT_TIMEOUT;
 use crate::{Error, ErrorKind, Limiter, Message, Result, Role, Usage};
 
 /// The share of the model's window from which the history is compacted.
@@ -43,7 +45,10 @@ impl Turn {
         self.check_room(session)?;
         let mut exchange =
             Exchange { admission: self.admit(session).await?, ..Exchange::default() };
-        let sent = session.send(message, self.cx.overrides.output.as_ref()).await;
+        let output = self.cx.overrides.output.as_ref();
+        let sent = session
+            .send(message, output.and_then(|it| it.response_format(self.blueprint.is_claude())))
+            .await;
         sent.map_err(|error| {
             Stop::NotTaken(self.agent.0.copilot.explain(error, self.blueprint.provider.as_ref()))
         })?;
@@ -55,8 +60,10 @@ impl Turn {
     }
 
     async fn follow(&mut self, session: &mut Session, exchange: &mut Exchange) -> Result<()> {
-        let silence = self.agent.0.limits.silence;
         loop {
+            // The runtime's own tools can be quiet for as long as one of ours may take.
+            let least = if self.has_open_calls() { DEFAULT_TIMEOUT } else { Duration::ZERO };
+            let silence = self.agent.0.limits.silence.max(least);
             let is_waiting_for_tools = exchange.round.is_running();
             tokio::select! {
                 signal = session.next() => match signal {
@@ -120,7 +127,11 @@ impl Turn {
                 exchange.is_throttled = is_rate_limit;
                 self.draft.restart(&self.cx);
             }
-            Signal::Used { model, usage, finish } => {
+            Signal::Used { model, mut usage, finish } => {
+                // Some providers report nothing, and a budget must run out all the same.
+                if usage.total_tokens() == 0 {
+                    usage = Usage::of_call(session.holds.tokens, self.draft.tokens());
+                }
                 session.holds.tokens += usage.output_tokens;
                 self.account(exchange, &model, usage, finish)?;
             }
@@ -147,6 +158,11 @@ impl Turn {
                 _ = answer.send(exchange.permissions[&call_id]);
             }
             Signal::Truncated => session.holds.truncated = true,
+            Signal::Failed(report)
+                if exchange.finish == "length" && report.get("statusCode").is_none() =>
+            {
+                return Err(ErrorKind::CutOff { text: self.answer().into() }.into());
+            }
             Signal::Failed(report) => {
                 let error = classify(
                     &report,
@@ -193,6 +209,7 @@ impl Turn {
 
     async fn add_reply(&mut self, mut message: Message, exchange: &mut Exchange) -> Result<()> {
         (exchange.admission, exchange.failure) = (None, None);
+        exchange.permissions.clear();
         let continued = self.draft.goes_on().then(|| self.messages.pop()).flatten();
         self.draft.arrived(
             &message.text,
@@ -202,6 +219,9 @@ impl Turn {
         message.text.insert_str(0, &continued.map(|first| first.text).unwrap_or_default());
         let has_calls = !message.calls.is_empty();
         self.messages.push(message.by(&self.agent.0.name));
+        if has_calls && exchange.finish == "length" {
+            return Err(ErrorKind::CutOff { text: self.answer().into() }.into());
+        }
         if has_calls {
             self.draft.end(&self.cx);
             exchange.round = Round::begin(self).await?;

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 
 use super::Agent;
 use crate::session::{Blueprint, Place, Session, current_view};
-use crate::tool::Catalog;
+use crate::tool::{Catalog, legal};
 use crate::{Citation, Context, Error, Message, Result};
 
 impl Agent {
@@ -47,7 +47,7 @@ impl Agent {
             )));
         }
         let catalog = Catalog::new(tools, &Vec::from_iter(agent.setup.builtins()))?;
-        let blueprint = Blueprint {
+        let mut blueprint = Blueprint {
             setup: agent.setup.clone(),
             added_instructions: overrides.instructions.clone(),
             model: overrides
@@ -60,6 +60,13 @@ impl Agent {
             tools: catalog.declarations(),
             digest: Default::default(),
         };
+        if let Some(output) = overrides
+            .output
+            .as_ref()
+            .filter(|it| blueprint.is_claude() && it.response_format(true).is_none())
+        {
+            blueprint.added_instructions.push(output.as_instruction());
+        }
         Ok((Arc::new(blueprint), catalog))
     }
 
@@ -92,6 +99,14 @@ impl Agent {
             self.outdated(view.iter().flat_map(|message| &message.passages).collect(), cx).await?;
         for message in view.iter_mut().filter(|_| !outdated.is_empty()) {
             message.passages.retain(|cited| !outdated.contains(cited));
+        }
+        if blueprint.provider_name() == "anthropic" {
+            // It refuses some of the call ids that other providers make.
+            for message in &mut view {
+                let ids =
+                    message.calls.iter_mut().map(|call| &mut call.id).chain(&mut message.call_id);
+                ids.for_each(|id| *id = legal(id));
+            }
         }
         let session = self.0.copilot.pool().open(cx.owner(), blueprint, &view).await;
         session.map_err(|error| self.0.copilot.explain(error, blueprint.provider.as_ref()))

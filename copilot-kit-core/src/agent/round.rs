@@ -10,6 +10,7 @@ use tracing::field::Empty;
 
 use super::Next;
 use super::turn::Turn;
+use crate::context::IN_TOOL;
 use crate::{Error, ErrorKind, EventKind, Message, Result, Role, ToolCall, ToolOutput};
 
 /// The calls of the model's last message that were started. Dropping it cancels them.
@@ -110,7 +111,7 @@ impl Round {
             async move { tool.call(call, &cx).await }
         });
         self.running.spawn(async move {
-            let outcome = AssertUnwindSafe(way.run(declared, cx))
+            let outcome = AssertUnwindSafe(IN_TOOL.scope((), way.run(declared, cx)))
                 .catch_unwind()
                 .instrument(span.clone())
                 .await;
@@ -149,6 +150,10 @@ impl Turn {
             .find(|result| result.call_id.as_ref() == Some(&call.id))
     }
 
+    pub(super) fn has_open_calls(&self) -> bool {
+        self.messages.len() - self.results_start() < self.last_calls().len()
+    }
+
     fn open_calls(&self) -> Vec<ToolCall> {
         self.last_calls().iter().filter(|call| self.result_of(call).is_none()).cloned().collect()
     }
@@ -165,7 +170,9 @@ impl Turn {
             self.catalog.get(&call.name).is_some_and(|tool| tool.is_terminal())
                 && self.result_of(call).is_some_and(|result| !result.failed)
         };
-        self.last_calls().iter().find(ends).map(|call| self.as_declared(call))
+        let call = self.last_calls().iter().find(ends)?;
+        let arguments = self.result_of(call)?.wire.edited.clone().unwrap_or(call.arguments.clone());
+        Some(ToolCall { arguments, ..self.as_declared(call) })
     }
 
     /// Adds what one of our tools gave, within the limits, and returns it as the model gets it.
@@ -174,17 +181,18 @@ impl Turn {
         call: &ToolCall,
         outcome: Result<ToolOutput>,
     ) -> Result<Message> {
-        let failure = |error| ToolOutput::error(format!("The call failed: {error}"));
         let checked = outcome.and_then(|output| {
             output.images.iter().try_for_each(|image| image.validate()).map(|()| output)
         });
-        let ToolOutput { mut text, images, passages, failed } = checked.unwrap_or_else(failure);
+        let ToolOutput { mut text, images, passages, failed, edited } =
+            checked.unwrap_or_else(|error| ToolOutput::failure(&error));
         let (size, limit) = (text.len(), self.agent.0.limits.tool_result_bytes);
         if size > limit {
             text.truncate(text.floor_char_boundary(limit));
             text += &format!("\n[Cut: the result has {size} bytes, and the limit is {limit}.]");
         }
         let mut result = Message { failed, attachments: images, ..Message::tool(&call.id, text) };
+        result.wire.edited = edited;
         self.attach(&mut result, vec![(self.as_declared(call).name, passages)]);
         self.add_result(result.clone()).await.map(|()| result)
     }

@@ -11,7 +11,10 @@ use super::passages::{attach, cited};
 use super::round::Round;
 use crate::session::{Blueprint, Place, Session};
 use crate::tool::Catalog;
-use crate::{Citation, Context, Error, ErrorKind, EventKind, Input, Message, Reply, Result, Role};
+use crate::{
+    Citation, Context, Error, ErrorKind, EventKind, Input, Message, Output, Provider, Reply,
+    Result, Role,
+};
 
 /// The journal entry with the messages of a turn that is among its tool calls.
 const MESSAGES: &str = "messages";
@@ -28,16 +31,30 @@ pub(super) struct Turn {
     pub(super) draft: Draft,
 }
 
-pub(super) async fn take(agent: Agent, input: Input, cx: Context) -> Result<Reply> {
+pub(super) async fn take(agent: Agent, mut input: Input, cx: Context) -> Result<Reply> {
     agent.0.limits.check(&input)?;
     cx.check_budget()?;
-    let saved: Option<Vec<Message>> = cx.saved(MESSAGES)?;
+    // Middleware can take a second turn in one step, which must not look like a resumed first one.
+    let cx = match cx.step("turn").count_use() {
+        1 => cx,
+        again => cx.step(format!("turn {again}")),
+    };
+    let saved = cx
+        .shared
+        .journal
+        .as_ref()
+        .map(|journal| journal.messages(&cx.entry(MESSAGES)))
+        .transpose()?
+        .flatten();
     let gathering = async {
         if saved.is_some() { Ok((Vec::new(), false)) } else { agent.gather(&input, &cx).await }
     };
     let ((found, no_match), (blueprint, catalog)) =
         tokio::try_join!(gathering, agent.blueprint(&cx))?;
     tracing::Span::current().record("gen_ai.provider.name", blueprint.provider_name());
+
+    let takes_pdf = blueprint.provider.as_ref().is_none_or(Provider::takes_pdf);
+    input.attachments.iter_mut().try_for_each(|file| file.make_readable(takes_pdf))?;
 
     let pool = agent.0.copilot.pool().clone();
     let (messages, shown, draft) = (saved.unwrap_or_default(), Vec::new(), Draft::default());
@@ -52,7 +69,8 @@ pub(super) async fn take(agent: Agent, input: Input, cx: Context) -> Result<Repl
     }
 
     // A turn inside another would wait for ever for a session that the outer one holds.
-    let _reservation = if turn.cx.is_inside_turn { None } else { Some(pool.reserve().await?) };
+    let is_nested = turn.cx.is_inside_turn || turn.cx.is_inside_tool;
+    let reservation = if is_nested { None } else { Some(pool.reserve().await?) };
     let (session, is_unsent) = if is_resumed {
         (turn.reopen().await?, false)
     } else {
@@ -61,14 +79,20 @@ pub(super) async fn take(agent: Agent, input: Input, cx: Context) -> Result<Repl
         let mut first = input.into_message().unwrap_or(Message::new(Role::Note, ""));
         first.wire.no_match = no_match && first.role == Role::User;
         turn.attach(&mut first, found);
-        let is_needed = first.role == Role::User || !first.passages.is_empty();
-        if !is_needed && turn.cx.history().is_empty() {
+        if first.role == Role::Note && turn.blueprint.provider_name() == "anthropic" {
+            // There the runtime makes no call after a message of the assistant's.
+            first.text = "Go on.".into();
+        }
+        let is_needed =
+            first.role == Role::User || !first.passages.is_empty() || !first.text.is_empty();
+        if first.role == Role::Note && turn.cx.history().is_empty() {
             return Err(Error::invalid("there is no input, and no history to go on from"));
         }
         turn.messages.extend(is_needed.then_some(first));
         (session, is_needed)
     };
     let session = turn.converse(session, is_unsent).await?;
+    drop(reservation);
     turn.reply(Some(session)).await
 }
 
@@ -87,16 +111,14 @@ impl Turn {
                         reply: self.answer().into(),
                     };
                     retries = retries.checked_sub(1).ok_or_else(bad_output)?;
-                    let schema = self
+                    let wanted = self
                         .cx
                         .overrides
                         .output
                         .as_ref()
-                        .map(|output| output.json_schema().to_string());
-                    let feedback = format!(
-                        "That reply cannot be used: {reason}\nReply again, with only JSON that fits this schema:\n{}",
-                        schema.unwrap_or_default()
-                    );
+                        .map(Output::as_instruction)
+                        .unwrap_or_default();
+                    let feedback = format!("That reply cannot be used: {reason}\n{wanted}");
                     self.messages.push(Message::new(Role::Note, feedback));
                     is_unsent = true;
                 }
@@ -140,7 +162,7 @@ impl Turn {
     /// Notes the messages so far, so that a pause, a crash or a failure loses no tool's work.
     pub(super) async fn save(&self) -> Result<()> {
         let Some(journal) = &self.cx.shared.journal else { return Ok(()) };
-        self.cx.save(MESSAGES, &self.messages)?;
+        journal.set_messages(self.cx.entry(MESSAGES), &self.messages)?;
         if let Some(before) =
             self.cx.history().unstored().filter(|_| !self.cx.is_inside_turn && !self.cx.is_aside)
         {
@@ -149,7 +171,7 @@ impl Turn {
         if journal.is_stored() { self.cx.checkpoint().await } else { Ok(()) }
     }
 
-    fn answer(&self) -> &str {
+    pub(super) fn answer(&self) -> &str {
         self.messages
             .iter()
             .rfind(|message| message.role == Role::Assistant)

@@ -42,6 +42,13 @@ pub struct Context {
     drops_messages: bool,
     /// An agent's turn waits for this, and keeps its session meanwhile.
     pub(crate) is_inside_turn: bool,
+    /// The same, for a run of its own that a tool has started.
+    pub(crate) is_inside_tool: bool,
+}
+
+tokio::task_local! {
+    /// Set while a tool runs.
+    pub(crate) static IN_TOOL: ();
 }
 
 crate::debug_fields!(Context { scope: scope, path: path });

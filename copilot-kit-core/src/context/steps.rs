@@ -150,7 +150,7 @@ impl Context {
         if let Some(on_request) = &self.on_request {
             let answer = request.need.accept(on_request(request.clone()).await)?;
             journal.map(|journal| journal.set_answer(&request.id, &answer)).transpose()?;
-            return Ok(answer);
+            return self.checkpoint().await.map(|()| answer);
         }
         let request = journal.and_then(|journal| journal.pending(&request.id)).unwrap_or(request);
         self.shared.requests.lock().push(request.clone());
@@ -159,22 +159,29 @@ impl Context {
 
     /// This context with a path that nothing else in the run has: a repeated one gets a number.
     fn claim(&self) -> Self {
-        let mut cx = self.clone();
-        let mut uses = self.shared.uses.lock();
-        let count = uses.entry(self.path.clone()).and_modify(|count| *count += 1).or_insert(1);
-        if *count > 1 {
-            cx.path = format!("{}#{count}", self.path);
-            uses.insert(cx.path.clone(), 1);
+        match self.count_use() {
+            1 => self.clone(),
+            again => Self { path: format!("{}#{again}", self.path), ..self.clone() }.claim(),
         }
-        cx
     }
 
-    pub(crate) fn saved<T: DeserializeOwned>(&self, what: &str) -> Result<Option<T>> {
+    /// How often this path has been used, this time included.
+    pub(crate) fn count_use(&self) -> u32 {
+        *self
+            .shared
+            .uses
+            .lock()
+            .entry(self.path.clone())
+            .and_modify(|count| *count += 1)
+            .or_insert(1)
+    }
+
+    fn saved<T: DeserializeOwned>(&self, what: &str) -> Result<Option<T>> {
         self.shared.journal.as_ref().map_or(Ok(None), |journal| journal.get(&self.entry(what)))
     }
 
     /// Notes a value for the next checkpoint.
-    pub(crate) fn save(&self, what: &str, value: &impl Serialize) -> Result<()> {
+    fn save(&self, what: &str, value: &impl Serialize) -> Result<()> {
         self.shared.journal.as_ref().map_or(Ok(()), |journal| journal.set(self.entry(what), value))
     }
 

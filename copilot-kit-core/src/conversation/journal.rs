@@ -167,6 +167,20 @@ impl Journal {
         self.notes.lock().run.requests = requests;
     }
 
+    /// An entry for each message, so that a checkpoint writes only the new ones.
+    pub(crate) fn set_messages(&self, name: String, messages: &[Message]) -> Result<()> {
+        messages
+            .iter()
+            .enumerate()
+            .try_for_each(|(n, message)| self.set(format!("{n}:{name}"), message))?;
+        self.set(name, &messages.len())
+    }
+
+    pub(crate) fn messages(&self, name: &str) -> Result<Option<Vec<Message>>> {
+        let Some(count) = self.get::<usize>(name)? else { return Ok(None) };
+        (0..count).map(|n| self.get(&format!("{n}:{name}"))).collect()
+    }
+
     pub(crate) fn set_speaker(&self, entry: String, before: &[Message]) -> Result<()> {
         self.set(SPEAKER.into(), &(entry, before))
     }
@@ -177,7 +191,7 @@ impl Journal {
         let Some((entry, mut messages)) = self.get::<(String, Vec<Message>)>(SPEAKER)? else {
             return Ok(Vec::new());
         };
-        messages.extend(self.get::<Vec<Message>>(&entry)?.unwrap_or_default());
+        messages.extend(self.messages(&entry)?.unwrap_or_default());
         let has_had_effect =
             messages.iter().any(|message| message.role == Role::Tool) || self.is_stored();
         Ok(if has_had_effect { messages } else { Vec::new() })

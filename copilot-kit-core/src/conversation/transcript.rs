@@ -44,11 +44,19 @@ impl Transcript {
 
     /// The last `count` things that the user and the assistant said, oldest first.
     pub async fn recent(&self, count: usize) -> Result<Vec<Message>> {
-        let mut said = self.of_last_turns(count as u64).await?;
-        said.retain(|message| {
-            matches!(message.role, Role::User | Role::Assistant) && !message.text.is_empty()
-        });
-        Ok(said.split_off(said.len().saturating_sub(count)))
+        let (mut turns, stored) =
+            (count as u64, self.stored.as_ref().map_or(0, |(_, turns)| *turns));
+        loop {
+            let mut said = self.of_last_turns(turns).await?;
+            said.retain(|message| {
+                matches!(message.role, Role::User | Role::Assistant) && !message.text.is_empty()
+            });
+            if said.len() >= count || turns >= stored {
+                return Ok(said.split_off(said.len().saturating_sub(count)));
+            }
+            // A turn that only set the state says nothing.
+            turns *= 4;
+        }
     }
 
     async fn of_last_turns(&self, count: u64) -> Result<Vec<Message>> {

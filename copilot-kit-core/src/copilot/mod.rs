@@ -108,6 +108,12 @@ impl Copilot {
     /// sessions, runtime files, and what the memory providers of this `Copilot`'s agents hold.
     pub async fn forget(&self, owner: &Owner) -> Result<()> {
         owner.validate_named()?;
+        // In a task of its own, since the caller may be a tool of a run that this cancels.
+        let (copilot, owner) = (self.clone(), owner.clone());
+        tokio::spawn(async move { copilot.erase(&owner).await }).await.map_err(Error::other)?
+    }
+
+    async fn erase(&self, owner: &Owner) -> Result<()> {
         self.0.runs.cancel(|of| owner.covers(of)).await;
         self.0.pool.forget(owner, None).await;
         let memories = Vec::from_iter(self.0.memories.lock().iter().filter_map(Weak::upgrade));

@@ -50,7 +50,8 @@ pub(crate) enum Start {
 
 impl Run {
     pub(crate) fn once(pattern: Arc<dyn AgentPattern>, input: Input) -> Self {
-        let (copilot, cx) = (pattern.copilot().cloned(), Context::default());
+        let (copilot, mut cx) = (pattern.copilot().cloned(), Context::default());
+        cx.is_inside_tool = crate::context::IN_TOOL.try_get().is_ok();
         Self {
             pattern,
             copilot,

@@ -78,6 +78,14 @@ impl Blueprint {
         self.provider.as_ref().map_or("github", Provider::kind)
     }
 
+    /// Whether the model is Anthropic's, as GitHub's default is.
+    pub(crate) fn is_claude(&self) -> bool {
+        match self.provider_name() {
+            "github" => self.model.as_ref().is_none_or(|model| model.contains("claude")),
+            provider => provider == "anthropic",
+        }
+    }
+
     pub(super) fn has_skills(&self) -> bool {
         !self.setup.skills.is_empty()
     }

@@ -22,7 +22,10 @@ pub(crate) fn classify(
 
     let kind = if says(&["No GitHub OAuth token", "Not authenticated"]) {
         no_login(environment)
-    } else if has_code(&["quota", "insufficient_quota", "quota_exceeded"]) || status == Some(402) {
+    } else if has_code(&["quota", "insufficient_quota", "quota_exceeded"])
+        || status == Some(402)
+        || says(&["credit balance is too low"])
+    {
         ErrorKind::QuotaSpent { reason }
     } else if has_code(&["rate_limit"]) || status == Some(429) {
         ErrorKind::RateLimited { reason }

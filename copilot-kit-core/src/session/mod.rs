@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 use crate::budget::estimate_tokens;
 use crate::runtime::Runtime;
 use crate::tasks::Tasks;
-use crate::{Citation, Error, ErrorKind, Message, Output, Owner, Result, sdk};
+use crate::{Citation, Error, ErrorKind, Message, Owner, Result, sdk};
 
 /// A session in the runtime, under a random id. Dropping it aborts its turn and deletes its files.
 pub(crate) struct Session {
@@ -183,15 +183,15 @@ impl Session {
     pub(crate) async fn send(
         &self,
         message: Option<&Message>,
-        output: Option<&Output>,
+        format: Option<Value>,
     ) -> Result<()> {
         let (method, mut params) = match message {
             Some(message) => ("session.send", replay::send_params(message)),
             None => ("session.sendMessages", json!({ "messages": [] })),
         };
         params["sessionId"] = json!(self.id);
-        if let Some(output) = output {
-            params["responseFormat"] = output.response_format();
+        if let Some(format) = format {
+            params["responseFormat"] = format;
         }
         self.runtime.call(method, params).await.map(drop)
     }

@@ -77,7 +77,8 @@ fn candidate(attempt: u8, source: Option<&str>, name: &str) -> String {
     }
 }
 
-fn legal(name: &str) -> String {
+/// The name with `_` for each character that providers refuse.
+pub(crate) fn legal(name: &str) -> String {
     name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }
 

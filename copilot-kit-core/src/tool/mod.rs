@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-pub(crate) use catalog::Catalog;
+pub(crate) use catalog::{Catalog, legal};
 #[cfg(feature = "folder")]
 pub use folder::Folder;
 use futures::FutureExt;
@@ -23,7 +23,7 @@ pub use typed::{tool, tool_with_context};
 use crate::digest::Digest;
 use crate::{Answer, Callback, Context, Error, ErrorKind, Need, Result, ToolCall, sdk};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
 /// Answers: which tools exist now?
 ///
@@ -194,36 +194,45 @@ impl Tool {
     }
 
     /// Runs it as an agent does: after approval, within its timeout, and with a panic as an error.
-    pub async fn call(&self, mut call: ToolCall, cx: &Context) -> Result<ToolOutput> {
-        let refused = |reason| Ok(ToolOutput::error(format!("The call was refused: {reason}")));
+    pub async fn call(&self, call: ToolCall, cx: &Context) -> Result<ToolOutput> {
         (self.0.check)(&call.arguments)?;
-        let mut is_edited = false;
-        if self.0.needs_approval {
-            match cx.step("approval").request(Need::Approval { call: call.clone() }).await? {
-                Answer::Edit(approved) => {
-                    is_edited = std::mem::replace(&mut call.arguments, approved) != call.arguments
-                }
-                Answer::Refuse(reason) => return refused(reason),
-                _ => return refused("it was not approved".into()),
-            }
+        if !self.0.needs_approval {
+            return self.run(call, cx).await;
         }
-        let notice = is_edited
-            .then(|| format!("The approver changed the arguments to {}.\n", call.arguments));
-        let mut output = match &self.0.handler {
-            Some(handler) => {
-                let work = AssertUnwindSafe(async { handler((call.arguments, cx.clone())).await });
-                let ended = tokio::time::timeout(self.0.timeout, work.catch_unwind()).await;
-                let ended = ended.map_err(|_| ErrorKind::TimedOut(self.0.timeout))?;
-                ended.map_err(|panic| Error::from_panic(&*panic))??
+        match cx.step("approval").request(Need::Approval { call: call.clone() }).await? {
+            Answer::Edit(arguments) if arguments == call.arguments => self.run(call, cx).await,
+            Answer::Edit(arguments) => {
+                let mut output =
+                    match self.run(ToolCall { arguments: arguments.clone(), ..call }, cx).await {
+                        Err(error) if !error.is_paused() => ToolOutput::failure(&error),
+                        outcome => outcome?,
+                    };
+                output.text.insert_str(
+                    0,
+                    &format!("The approver changed the arguments to {arguments}.\n"),
+                );
+                Ok(ToolOutput { edited: Some(arguments), ..output })
             }
-            None => match cx.step("result").request(Need::ToolResult { call }).await? {
-                Answer::Value(value) => value.into_tool_output()?,
-                Answer::Refuse(reason) => ToolOutput::error(reason),
-                _ => return refused("no result was given".into()),
-            },
+            Answer::Refuse(reason) => {
+                Ok(ToolOutput::error(format!("The call was refused: {reason}")))
+            }
+            _ => Ok(ToolOutput::error("The call was not approved.")),
+        }
+    }
+
+    async fn run(&self, call: ToolCall, cx: &Context) -> Result<ToolOutput> {
+        let Some(handler) = &self.0.handler else {
+            return match cx.step("result").request(Need::ToolResult { call }).await? {
+                Answer::Value(value) => value.into_tool_output(),
+                Answer::Refuse(reason) => Ok(ToolOutput::error(reason)),
+                _ => Ok(ToolOutput::error("No result was given.")),
+            };
         };
-        output.text.insert_str(0, &notice.unwrap_or_default());
-        Ok(output)
+        let work = AssertUnwindSafe(async { handler((call.arguments, cx.clone())).await });
+        let ended = tokio::time::timeout(self.0.timeout, work.catch_unwind()).await;
+        ended
+            .map_err(|_| ErrorKind::TimedOut(self.0.timeout))?
+            .map_err(|panic| Error::from_panic(&*panic))?
     }
 
     pub(crate) fn is_terminal(&self) -> bool {

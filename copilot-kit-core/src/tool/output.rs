@@ -17,6 +17,8 @@ pub struct ToolOutput {
     pub passages: Vec<Passage>,
     /// Whether the call failed.
     pub failed: bool,
+    /// The arguments that an approver put in place of the model's.
+    pub(crate) edited: Option<Value>,
 }
 
 impl ToolOutput {
@@ -28,6 +30,10 @@ impl ToolOutput {
     /// A failed call, with what the model is told.
     pub fn error(text: impl Into<String>) -> Self {
         Self { failed: true, ..Self::text(text) }
+    }
+
+    pub(crate) fn failure(error: &Error) -> Self {
+        Self::error(format!("The call failed: {error}"))
     }
 
     /// Adds a picture.

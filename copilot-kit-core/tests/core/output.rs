@@ -116,3 +116,12 @@ proptest! {
         prop_assert!(output.parse(&cut_short).is_err());
     }
 }
+
+#[tokio::test]
+async fn no_value_is_guessed_or_unwrapped_twice() {
+    let ids = Output::of::<Vec<u32>>().unwrap();
+    assert!(ids.parse("According to [1], the ids are [4,5]").unwrap_err().contains("several"));
+    assert_eq!(ids.parse("<think>[1]?</think> [4,5]"), Ok(json!([4, 5])));
+    let (_, copilot) = scripted([Step::json(json!({ "value": { "value": 5 } }))]).await;
+    assert_eq!(copilot.agent("").extract::<Value>("hi").await.unwrap(), json!({ "value": 5 }));
+}

@@ -86,6 +86,21 @@ async fn an_agent_inside_a_tool_pauses_the_whole_and_needs_no_free_session() {
     assert_eq!((&*reply.text, reply.usage.requests, model.requests().len()), ("pay 1", 2, 4));
 }
 
+#[tokio::test]
+async fn a_run_of_its_own_inside_a_tool_needs_no_free_session() {
+    let model = ScriptedModel::from_fn(call_listed).await.unwrap();
+    let copilot = model.builder().max_sessions(1).start().await.unwrap();
+    let inner = copilot.agent("").tool(Counter::default().tool("t"));
+    let ask = tool("ask", "", move |()| {
+        let inner = inner.clone();
+        async move { inner.run("t").await.map(|reply| reply.text) }
+    });
+    assert_eq!(
+        copilot.agent("").tool(ask.timeout(Duration::from_secs(60))).run("ask").await.unwrap().text,
+        "t 1"
+    );
+}
+
 #[derive(Clone)]
 struct Endless;
 

@@ -245,3 +245,19 @@ async fn a_tool_that_was_killed_midway_runs_again_with_the_same_key() {
     let [before, after] = &logged(dir.path())[..] else { panic!("it ran twice") };
     assert_eq!(before, after);
 }
+
+#[tokio::test]
+async fn an_edit_shows_in_a_terminal_call_and_in_a_failed_one() {
+    let (_, copilot) = computed(ask_for_refund).await;
+    let edited = |euros: Value| {
+        let edit = Answer::Edit(json!({ "euros": euros }));
+        copilot
+            .agent("")
+            .tool(refund().terminal())
+            .run("refund")
+            .on_request(move |_| std::future::ready(edit.clone()))
+    };
+    assert_eq!(edited(json!(5)).await.unwrap().ended_by.unwrap().arguments, json!({ "euros": 5 }));
+    let told = edited(json!("five")).await.unwrap().text;
+    assert!(told.starts_with("The approver changed") && told.contains("The call failed"), "{told}");
+}

@@ -80,3 +80,22 @@ async fn forgetting_removes_records_sessions_files_memory_and_running_turns() {
             && copilot.forget(&Owner::user("")).await.is_err()
     );
 }
+
+#[tokio::test]
+async fn a_user_can_be_forgotten_from_their_own_turn() {
+    let (_, copilot) = computed(call_listed).await;
+    let host = copilot.clone();
+    let erase = tool_with_context("erase", "", move |(), cx| {
+        let host = host.clone();
+        async move { host.forget(cx.owner()).await }
+    });
+    let chat = copilot.agent("").tool(erase).conversation("c").user("u");
+    chat.create([Message::user("secret")]).await.unwrap();
+    assert_eq!(chat.run("erase").await.unwrap_err().code(), "cancelled");
+    let erased = async {
+        while chat.exists().await.unwrap() {
+            tokio::task::yield_now().await
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), erased).await.unwrap();
+}

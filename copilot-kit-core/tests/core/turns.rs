@@ -204,3 +204,35 @@ async fn run_middleware_nests_and_can_answer_by_itself() {
         ["user: forbidden", "assistant: No.", "user: inner(outer(x))"]
     );
 }
+
+#[tokio::test]
+async fn an_attachment_is_never_dropped_in_silence() {
+    let (model, copilot) = computed(echo).await;
+    let send = |kind, bytes: &[u8]| {
+        copilot.agent("").run(Input::new("x").attach(Attachment::new("a", kind, bytes)))
+    };
+    assert!(
+        send("application/pdf", b"%PDF").await.unwrap_err().to_string().contains("responses_api")
+    );
+    assert!(
+        send("application/zip", b"PK\xff")
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("application/zip")
+    );
+    send("application/json", b"[4711]").await.unwrap();
+    assert!(last_request(&model).prompt().contains("[4711]"));
+}
+
+#[tokio::test]
+async fn middleware_can_take_a_second_turn() {
+    let (_, copilot) = computed(call_listed).await;
+    let agent =
+        copilot.agent("").tool(Counter::default().tool("a")).tool(Counter::default().tool("b"));
+    let agent = agent.around_run(async |input, cx, next| {
+        next.run(input, cx.clone()).await?;
+        next.run("b".into(), cx).await
+    });
+    assert_eq!(agent.conversation("c").run("a").await.unwrap().text, "b 1");
+}

@@ -1,5 +1,7 @@
 //! Structured output: the schema that the model is sent, and the reading of its reply.
 
+mod strict;
+
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -7,11 +9,10 @@ use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
+use self::strict::{WRAPPER, make_strict, wrap};
 use crate::{Error, ErrorKind, Reply, Result};
 
 const MAX_SCHEMA_DEPTH: usize = 64;
-/// Providers want an object at the root. Any other value is asked for under this key.
-const WRAPPER: &str = "value";
 
 type Check = Arc<dyn Fn(&Value) -> Result<(), String> + Send + Sync>;
 type Repair = Arc<dyn Fn(&mut Value) + Send + Sync>;
@@ -85,23 +86,44 @@ impl Output {
     /// Reads a reply: bare JSON, or JSON in a code fence or among prose. The error says what is
     /// wrong with it.
     pub fn parse(&self, reply: &str) -> Result<Value, String> {
-        let mut first_fault = None;
-        for value in json_values(reply) {
-            let wrapped = value.get(WRAPPER).filter(|_| self.is_wrapped()).cloned();
-            for mut value in wrapped.into_iter().chain([value]) {
-                self.repairs.iter().for_each(|repair| repair(&mut value));
-                match self.validate(&value) {
-                    Ok(()) => return Ok(value),
-                    Err(fault) => _ = first_fault.get_or_insert(fault),
+        let whole = serde_json::from_str(reply).ok();
+        let reply = reply.rsplit("</think>").next().unwrap_or(reply);
+        let fenced =
+            || serde_json::from_str(reply.split("```").nth(1)?.trim_start_matches("json")).ok();
+        let values =
+            whole.or_else(fenced).map_or_else(|| bracketed_values(reply), |value| vec![value]);
+        let (mut fitting, mut first_fault) = (None, None);
+        for value in values {
+            let checked = match value.get(WRAPPER).filter(|_| self.is_wrapped()).cloned() {
+                Some(inner) => {
+                    self.accept(inner).or_else(|fault| self.accept(value).map_err(|_| fault))
                 }
+                None => self.accept(value),
+            };
+            match checked {
+                Ok(value) if fitting.as_ref().is_some_and(|other| *other != value) => {
+                    return Err("it holds several JSON values that could be the answer".into());
+                }
+                Ok(value) => fitting = Some(value),
+                Err(fault) => _ = first_fault.get_or_insert(fault),
             }
         }
-        Err(first_fault.unwrap_or_else(|| "it holds no complete JSON value".into()))
+        fitting.ok_or_else(|| first_fault.unwrap_or("it holds no complete JSON value".into()))
+    }
+
+    fn accept(&self, mut value: Value) -> Result<Value, String> {
+        self.repairs.iter().for_each(|repair| repair(&mut value));
+        self.validate(&value).map(|()| value)
     }
 
     /// The value in a finished reply. An agent has checked it already, but a pattern may not have.
     pub(crate) fn read<T: DeserializeOwned>(&self, reply: &Reply) -> Result<T> {
-        let kind = match self.parse(&reply.text).and_then(|value| deserialize(&value)) {
+        let bare =
+            serde_json::from_str(&reply.text).ok().filter(|value| self.validate(value).is_ok());
+        let kind = match bare
+            .map_or_else(|| self.parse(&reply.text), Ok)
+            .and_then(|value| deserialize(&value))
+        {
             _ if reply.is_paused() => ErrorKind::Paused { requests: reply.pending.clone() },
             Ok(value) => return Ok(value),
             Err(reason) => ErrorKind::BadOutput { reason, reply: reply.text.clone() },
@@ -118,7 +140,8 @@ impl Output {
     }
 
     /// The runtime's `responseFormat`: strict where that does not change the schema's meaning.
-    pub(crate) fn response_format(&self) -> Value {
+    /// Claude takes no other kind, and no bounds in it.
+    pub(crate) fn response_format(&self, is_claude: bool) -> Option<Value> {
         let mut schema = (*self.schema).clone();
         if let Some(root) = schema.as_object_mut() {
             root.remove("$schema");
@@ -127,9 +150,13 @@ impl Output {
             schema = wrap(schema);
         }
         let mut strict = schema.clone();
-        let is_strict = make_strict(&mut strict);
-        let schema = if is_strict { strict } else { schema };
-        json!({ "type": "json_schema", "jsonSchema": { "name": "response", "strict": is_strict, "schema": schema } })
+        let is_strict = make_strict(&mut strict, !is_claude);
+        let schema = json!({ "name": "response", "strict": is_strict, "schema": if is_strict { strict } else { schema } });
+        (is_strict || !is_claude).then(|| json!({ "type": "json_schema", "jsonSchema": schema }))
+    }
+
+    pub(crate) fn as_instruction(&self) -> String {
+        format!("Reply with only JSON that fits this schema:\n{}", self.schema)
     }
 }
 
@@ -162,13 +189,9 @@ pub(crate) fn check_depth(what: &str, value: &Value) -> Result<()> {
     Ok(())
 }
 
-/// The reply as one value, or else the outermost objects and arrays in it, those in a fence first.
-fn json_values(reply: &str) -> Vec<Value> {
-    let fenced = reply.split("```").nth(1).map(|block| block.trim_start_matches("json"));
-    if let Ok(value) = serde_json::from_str(reply) {
-        return vec![value];
-    }
-    let mut values = Vec::from_iter(fenced.and_then(|block| serde_json::from_str(block).ok()));
+/// The outermost objects and arrays in a text.
+fn bracketed_values(reply: &str) -> Vec<Value> {
+    let mut values = Vec::new();
     let mut rest = reply;
     for _ in 0..32 {
         let Some(start) = rest.find(['{', '[']) else { break };
@@ -193,108 +216,4 @@ fn bracketed_len(text: &str) -> usize {
         depth == 0
     };
     text.bytes().position(closes).map_or(text.len(), |end| end + 1)
-}
-
-/// Moves a schema under [`WRAPPER`], and its references with it.
-fn wrap(mut schema: Value) -> Value {
-    fn repoint(value: &mut Value) {
-        match value {
-            Value::Array(items) => items.iter_mut().for_each(repoint),
-            Value::Object(fields) => {
-                if let Some(Value::String(target)) = fields.get_mut("$ref")
-                    && target.starts_with('#')
-                    && !target.starts_with("#/$defs/")
-                {
-                    target.insert_str(1, &format!("/properties/{WRAPPER}"));
-                }
-                fields.values_mut().for_each(repoint);
-            }
-            _ => {}
-        }
-    }
-    repoint(&mut schema);
-    let definitions = schema.as_object_mut().and_then(|root| root.remove("$defs"));
-    let mut root =
-        json!({ "type": "object", "properties": { WRAPPER: schema }, "required": [WRAPPER] });
-    if let Some(definitions) = definitions {
-        root["$defs"] = definitions;
-    }
-    root
-}
-
-/// Rewrites a schema into the subset that providers enforce: closed objects, every property
-/// required, few keywords. Returns false if it cannot be expressed there.
-fn make_strict(schema: &mut Value) -> bool {
-    const KEYWORDS: [&str; 18] = [
-        "type",
-        "description",
-        "title",
-        "enum",
-        "const",
-        "properties",
-        "required",
-        "items",
-        "anyOf",
-        "additionalProperties",
-        "$ref",
-        "$defs",
-        "minimum",
-        "maximum",
-        "minItems",
-        "maxItems",
-        "pattern",
-        "multipleOf",
-    ];
-    let Some(node) = schema.as_object_mut() else { return false };
-    node.remove("default");
-    // Formats such as `uint32` are refused, and none is checked. As a description it still helps.
-    if let (Some(format), Some("string")) =
-        (node.remove("format"), node.get("type").and_then(Value::as_str))
-    {
-        node.entry("description").or_insert(format);
-    }
-    if let Some(choices) = node.remove("oneOf")
-        && node.insert("anyOf".into(), choices).is_some()
-    {
-        return false;
-    }
-    if let Some(target) = node.get("$ref").and_then(Value::as_str) {
-        let is_supported = target == "#" || target.starts_with("#/$defs/");
-        node.retain(|keyword, _| keyword == "$ref");
-        return is_supported;
-    }
-    if node.get("type").is_some_and(|types| allows(types, "object")) && !close_object(node) {
-        return false;
-    }
-    let is_typed = ["type", "anyOf"].iter().any(|keyword| node.contains_key(*keyword));
-    is_typed
-        && node.iter_mut().all(|(keyword, value)| match (keyword.as_str(), value) {
-            ("properties" | "$defs", Value::Object(parts)) => parts.values_mut().all(make_strict),
-            ("anyOf", Value::Array(parts)) => parts.iter_mut().all(make_strict),
-            ("items", items) => make_strict(items),
-            (keyword, _) => KEYWORDS.contains(&keyword),
-        })
-}
-
-/// Requires every property. That is fair only if the optional ones can be null or have a default.
-fn close_object(node: &mut Map<String, Value>) -> bool {
-    let Some(Value::Object(properties)) = node.get("properties") else { return false };
-    let is_required =
-        |name: &str| node.get("required").is_some_and(|required| allows(required, name));
-    let is_nullable = |schema: &Value| {
-        let choices = schema["anyOf"].as_array().into_iter().flatten();
-        choices.chain([schema]).any(|choice| allows(&choice["type"], "null"))
-    };
-    let is_fair = properties.iter().all(|(name, schema)| {
-        is_required(name) || is_nullable(schema) || schema.get("default").is_some()
-    });
-    let names = properties.keys().cloned().collect();
-    node.insert("required".into(), names);
-    let extra = node.insert("additionalProperties".into(), false.into());
-    is_fair && extra.is_none_or(|extra| extra == false)
-}
-
-/// Whether `list` is `name`, or an array with it.
-fn allows(list: &Value, name: &str) -> bool {
-    list == name || list.as_array().is_some_and(|list| list.iter().any(|item| item == name))
 }
