@@ -1,4 +1,4 @@
-//! Running for a client: from a run's events, through a protocol's mapping, to the wire and the store.
+//! A run for a client: its events go through a protocol's mapping, to the wire and the store.
 
 use std::time::Duration;
 
@@ -47,7 +47,7 @@ pub(super) struct Job<M> {
 }
 
 impl<M: Mapping> Job<M> {
-    /// `script` starts from `asked`, and if it `is_quiet`, says only the answer.
+    /// `asked` is the run's input. If it `is_quiet`, the mapping is shown no text but the answer.
     pub(super) fn new(
         visit: Visit,
         ticket: TaskTrackerToken,

@@ -102,7 +102,7 @@ impl Place {
         Self { conversation, ..Self::default() }
     }
 
-    /// The place after a run from here. A failed turn leaves nothing, so that it can be tried again.
+    /// The place after a run from here. A failed turn leaves nothing, and can be tried again.
     pub(super) fn after(&self, outcome: &Outcome) -> Self {
         match &outcome.ending {
             Ending::Done { reply, .. } => Self {
@@ -121,6 +121,14 @@ impl Place {
     /// The place after some messages of a turn that will not go on.
     pub(super) fn followed_by(&self, messages: &[Message]) -> Self {
         Self { tail: [&self.tail, messages].concat(), pending: Vec::new(), ..self.clone() }
+    }
+
+    pub(super) fn awaiting_approval(&self) -> Vec<ToolCall> {
+        let calls = self.pending.iter().filter_map(|request| match &request.need {
+            Need::Approval { call } => Some(call.clone()),
+            _ => None,
+        });
+        calls.collect()
     }
 
     pub(super) fn is_between_turns(&self) -> bool {

@@ -1,8 +1,9 @@
 //! What every protocol needs to know of a run: which message is its answer, and how it ended.
 
 use copilot_kit_core::{
-    Error, ErrorKind, Event, EventKind, Message, Reply, Request, Result, Usage,
+    Citation, Error, ErrorKind, Event, EventKind, Message, Reply, Request, Result, Usage,
 };
+use serde_json::{Value, json};
 
 use super::fault::Fault;
 use super::place::push_call;
@@ -169,6 +170,12 @@ impl Script {
             _ => Ending::Failed(error.into()),
         }
     }
+}
+
+/// What a client is told of cited passages. Their text and metadata stay on the server.
+pub(super) fn sources(citations: &[Citation]) -> Value {
+    let source = |Citation { number, passage, .. }: &Citation| json!({ "number": number, "source": passage.source, "title": passage.to_string() });
+    citations.iter().map(source).collect()
 }
 
 /// Makes a message of `text`, and returns its id.

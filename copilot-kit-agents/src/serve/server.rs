@@ -139,7 +139,7 @@ impl Server {
         Self { max_runs, ..self }
     }
 
-    /// How often a silent stream gets a comment, so that proxies keep it. The default is 15 seconds.
+    /// How often a silent stream gets a comment, for proxies' sake. The default is 15 seconds.
     pub fn keep_alive(self, interval: Duration) -> Self {
         Self { keep_alive: interval.max(Duration::from_millis(10)), ..self }
     }

@@ -15,7 +15,8 @@ from starlette.applications import Starlette
 
 
 class Parrot(AgentExecutor):
-    heard: dict[str, list[str]] = defaultdict(list)
+    def __init__(self) -> None:
+        self.heard: dict[str, list[str]] = defaultdict(list)
 
     async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
         text = context.get_user_input()

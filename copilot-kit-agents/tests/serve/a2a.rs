@@ -42,7 +42,9 @@ async fn a_stream_has_exactly_this_json() {
     assert_eq!(task["task"]["status"]["state"], "TASK_STATE_WORKING");
     let chunk = |text: &str, append: bool, last: bool| {
         let artifact = json!({ "artifactId": "answer", "parts": [{ "text": text }] });
-        json!({ "artifactUpdate": { "taskId": task["task"]["id"], "contextId": "c", "artifact": artifact, "append": append, "lastChunk": last } })
+        json!({
+            "artifactUpdate": { "taskId": task["task"]["id"], "contextId": "c", "artifact": artifact, "append": append, "lastChunk": last },
+        })
     };
     assert_eq!(
         updates,

@@ -5,7 +5,13 @@ use crate::support::*;
 
 /// A history of alternating speakers, with ids that no run has seen.
 fn history(texts: &[&str]) -> Value {
-    let message = |(at, text): (usize, &&str)| json!({ "id": uuid::Uuid::new_v4().to_string(), "role": (["user", "assistant"][at % 2]), "content": text });
+    let message = |(at, text): (usize, &&str)| {
+        json!({
+            "id": uuid::Uuid::new_v4().to_string(),
+            "role": (["user", "assistant"][at % 2]),
+            "content": text,
+        })
+    };
     json!({ "messages": Vec::from_iter(texts.iter().enumerate().map(message)) })
 }
 
@@ -79,7 +85,10 @@ async fn only_shared_keys_of_the_state_cross_the_wire() {
 #[tokio::test]
 async fn bad_input_is_refused_by_name() {
     let api = Api::of(&Recital::server()).await;
-    let linked = json!([{ "type": "image", "source": { "type": "url", "value": "http://example.com/a.png" } }]);
+    let linked = json!([{
+        "type": "image",
+        "source": { "type": "url", "value": "http://example.com/a.png" },
+    }]);
     let cases = [
         (json!({ "threadId": "" }), "threadId"),
         (json!({ "messages": [{ "role": "user", "content": linked }] }), "inline"),

@@ -58,7 +58,11 @@ async fn it_streams_pauses_fails_and_cancels_as_a_local_agent_does() {
 #[tokio::test]
 async fn credentials_do_not_follow_a_card_to_another_server() {
     let elsewhere = Api::of(&Recital::server()).await;
-    let interface = json!({ "url": format!("{}/a2a", elsewhere.url), "protocolBinding": "JSONRPC", "protocolVersion": "1.0" });
+    let interface = json!({
+        "url": format!("{}/a2a", elsewhere.url),
+        "protocolBinding": "JSONRPC",
+        "protocolVersion": "1.0",
+    });
     let api = Api::of(&Recital::server().card("supportedInterfaces", json!([interface]))).await;
     let error = RemoteAgent::builder(&api.url).key("k").connect().await.unwrap_err();
     assert!(error.to_string().contains("credentials go only"), "{error}");

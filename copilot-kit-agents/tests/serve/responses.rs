@@ -73,7 +73,10 @@ async fn a_named_conversation_goes_on_and_a_failed_turn_leaves_nothing_in_it() {
 async fn system_messages_last_and_instructions_do_not() {
     let desk = Desk::new().await;
     let api = Api::of(&desk.server().models(["large"])).await;
-    let input = json!([{ "role": "developer", "content": "Be brief." }, { "role": "user", "content": "1" }]);
+    let input = json!([{
+        "role": "developer",
+        "content": "Be brief.",
+    }, { "role": "user", "content": "1" }]);
     let one = api
         .respond(json!({ "input": input, "instructions": "In French.", "model": "large" }))
         .await;
@@ -123,7 +126,13 @@ async fn the_callers_tools_work_in_a_chain_on_a_branch_and_with_nothing_stored()
     let asked = api.respond(json!({ "input": "call locate {\"a\":1}", "tools": tools })).await;
     let call = &asked["output"][0];
     assert_eq!((&asked["status"], &call["arguments"]), (&json!("completed"), &json!("{\"a\":1}")));
-    let result = |id: &Value, output: &str| json!({ "type": "function_call_output", "call_id": id, "output": output });
+    let result = |id: &Value, output: &str| {
+        json!({
+            "type": "function_call_output",
+            "call_id": id,
+            "output": output,
+        })
+    };
 
     let wrong = api.post("/responses", after(&asked, json!([result(&json!("other"), "")]))).await;
     assert_eq!(refusal(wrong, 400).await["param"], "input");
@@ -181,7 +190,11 @@ async fn input_and_consent_pause_and_a_new_message_keeps_the_question() {
     let answer = |output| {
         after(
             &asked,
-            json!([{ "type": "function_call_output", "call_id": asked["output"][1]["call_id"], "output": output }]),
+            json!([{
+                "type": "function_call_output",
+                "call_id": asked["output"][1]["call_id"],
+                "output": output,
+            }]),
         )
     };
     refusal(api.post("/responses", answer("many")).await, 400).await;
@@ -215,7 +228,13 @@ async fn structured_output_is_bare_json_and_citations_are_annotations() {
         );
     }
     let events = streamed(&Api::new(serve::responses(citing(desk.agent))).await, "cite").await;
-    let expected = json!({ "type": "url_citation", "url": "hours.md", "title": "hours.md:3", "start_index": 16, "end_index": 19 });
+    let expected = json!({
+        "type": "url_citation",
+        "url": "hours.md",
+        "title": "hours.md:3",
+        "start_index": 16,
+        "end_index": 19,
+    });
     assert_eq!(last(&events)["output"][0]["content"][0]["annotations"], json!([expected]));
     assert!(types(&events).contains(&"response.output_text.annotation.added"));
 }
@@ -313,7 +332,10 @@ async fn responses_survive_a_restart() {
 #[tokio::test]
 async fn what_cannot_be_honoured_is_refused_by_name() {
     let api = Api::of(&Recital::server()).await;
-    let image = json!([{ "role": "user", "content": [{ "type": "input_image", "image_url": "file:///etc/hosts" }] }]);
+    let image = json!([{
+        "role": "user",
+        "content": [{ "type": "input_image", "image_url": "file:///etc/hosts" }],
+    }]);
     let cases = [
         (json!({ "temperature": 0.2 }), "temperature"),
         (json!({ "max_output_tokens": 5 }), "max_output_tokens"),
@@ -339,7 +361,13 @@ async fn what_cannot_be_honoured_is_refused_by_name() {
         request.as_object_mut().unwrap().entry("input").or_insert("hi".into());
         assert_eq!(refusal(api.post("/responses", request).await, 400).await["param"], param);
     }
-    let harmless = json!({ "input": "[[], \"ok\"]", "temperature": 1, "user": "u", "tools": null, "service_tier": "auto" });
+    let harmless = json!({
+        "input": "[[], \"ok\"]",
+        "temperature": 1,
+        "user": "u",
+        "tools": null,
+        "service_tier": "auto",
+    });
     assert_eq!(text(&api.respond(harmless).await), "ok");
     refusal(api.get("/responses/nonsense").await, 400).await;
 }

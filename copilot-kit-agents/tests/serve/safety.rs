@@ -118,13 +118,24 @@ async fn routers_nest_and_the_hook_chooses_the_owner_and_the_agent() {
 async fn hanging_up_stops_a_foreground_turn() {
     let desk = Desk::new().await;
     let api = desk.serve().await.with("a2a-version", "1.0");
-    let rpc = |method| json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": message("stall", "c") });
+    let rpc = |method| {
+        json!({
+            "jsonrpc": "2.0",
+            "id": 1,
+            "method": method,
+            "params": message("stall", "c"),
+        })
+    };
     let requests = [
         ("/responses", json!({ "input": "stall" })),
         ("/responses", json!({ "input": "stall", "stream": true })),
         (
             "/ag-ui",
-            json!({ "threadId": "t", "runId": "r", "messages": [{ "role": "user", "content": "stall" }] }),
+            json!({
+                "threadId": "t",
+                "runId": "r",
+                "messages": [{ "role": "user", "content": "stall" }],
+            }),
         ),
         ("/a2a", rpc("SendMessage")),
         ("/a2a", rpc("SendStreamingMessage")),

@@ -267,7 +267,11 @@ pub(crate) fn path(response: &Value) -> String {
 }
 
 pub(crate) fn message(text: &str, context: &str) -> Value {
-    json!({ "message": { "messageId": "m", "role": "ROLE_USER", "parts": [{ "text": text }], "contextId": context } })
+    json!({
+        "message": { "messageId": "m", "role": "ROLE_USER", "parts": [{
+            "text": text,
+        }], "contextId": context },
+    })
 }
 
 /// A pattern with no model. Its input is JSON: the events to emit, and then the reply or an error.

@@ -13,10 +13,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sse_stream::SseStream;
 
-use super::super::random_id;
 use super::remote::RemoteAgent;
 use super::rpc::Failure;
 use super::wire::{CARD, Update, VERSION, VERSION_HEADER};
+use crate::serve::random_id;
 
 const MAX_REPLY_BYTES: usize = 64 << 20;
 

@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::super::fault::Fault;
-use super::super::record::decode;
-use super::super::visit::Visit;
-use super::super::work::Work;
 use super::task::Stored;
 use super::wire::{State, Task};
+use crate::serve::fault::Fault;
+use crate::serve::record::decode;
+use crate::serve::visit::Visit;
+use crate::serve::work::Work;
 
 const SCAN: usize = 64;
 

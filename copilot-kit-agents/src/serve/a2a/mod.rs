@@ -32,11 +32,14 @@ use self::send::Sending;
 use self::task::Stored;
 use self::wire::{CARD, Task, Update, VERSION, VERSION_HEADER};
 use super::Server;
+use super::place::Place;
 use super::visit::{Visit, check_id, read_as, read_json};
 use super::work::Work;
 
 /// Where Foundry's toolboxes look for the card.
 const OLDER_CARD: &str = "/.well-known/agent.json";
+const INPUT_MODES: [&str; 5] =
+    ["text/plain", "application/json", "application/pdf", "image/png", "image/jpeg"];
 
 impl Server {
     /// A2A 1.0: `POST /a2a`, and the agent's card, which needs no key.
@@ -71,9 +74,13 @@ async fn card(
         "name": name,
         "description": description,
         "version": "1.0.0",
-        "supportedInterfaces": [{ "url": url, "protocolBinding": "JSONRPC", "protocolVersion": VERSION }],
+        "supportedInterfaces": [{
+            "url": url,
+            "protocolBinding": "JSONRPC",
+            "protocolVersion": VERSION,
+        }],
         "capabilities": { "streaming": true, "pushNotifications": false },
-        "defaultInputModes": ["text/plain", "application/json", "application/pdf", "image/png", "image/jpeg"],
+        "defaultInputModes": INPUT_MODES,
         "defaultOutputModes": ["text/plain"],
         "skills": [{ "id": name, "name": name, "description": description, "tags": [name] }],
     });
@@ -184,11 +191,9 @@ async fn cancel(visit: &Visit, id: &str) -> Result<Task, Failure> {
     if task.status.state != wire::State::Canceled {
         return Err(Failure::new(rpc::NOT_CANCELABLE, "the task has ended"));
     }
-    if !pending.is_empty() {
-        let context = send::hold(visit, &task.context_id).await?;
-        if context.value.pending == pending {
-            visit.give_up(&context.value).await?;
-        }
+    let context = visit.read::<Place>(&visit.key(send::CONTEXT, &task.context_id)).await?;
+    if let Some((place, _)) = context.filter(|(place, _)| place.pending == pending) {
+        visit.give_up(&place).await?;
     }
     Ok(task)
 }

@@ -9,11 +9,11 @@ use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::super::random_id;
 use super::client::{Client, RemoteAgentBuilder};
 use super::wire::{ANSWERS, Artifact, Asked, Message, Part, REQUESTS, State, Task, Update};
+use crate::serve::random_id;
 
-/// An agent on another A2A 1.0 server. It runs, streams, joins patterns and is a tool like any other.
+/// An agent on another A2A 1.0 server. It runs, streams and joins patterns like any other.
 ///
 /// Calls from one conversation share a remote context. When the remote task wants input, the run
 /// pauses for it. Dropping the run cancels the task.

@@ -4,7 +4,7 @@ use axum::http::StatusCode;
 use copilot_kit_core::Error;
 use serde::{Deserialize, Serialize};
 
-use super::super::fault::Fault;
+use crate::serve::fault::Fault;
 
 pub(super) const PARSE: i32 = -32700;
 pub(super) const INVALID_REQUEST: i32 = -32600;

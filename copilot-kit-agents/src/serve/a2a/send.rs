@@ -7,18 +7,18 @@ use copilot_kit_core::{Answer, Input, Need, Request, Run};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::super::fault::Fault;
-use super::super::job::Job;
-use super::super::place::{ONLY_INLINE, Place, Said, typed};
-use super::super::random_id;
-use super::super::record::Thread;
-use super::super::visit::{Visit, check_id, read_as};
-use super::super::work::Work;
 use super::rpc::{self, Failure};
 use super::task::{Stored, Working};
 use super::wire::{ANSWERS, Message, State, Task};
+use crate::serve::fault::Fault;
+use crate::serve::job::Job;
+use crate::serve::place::{ONLY_INLINE, Place, Said, typed};
+use crate::serve::random_id;
+use crate::serve::record::Thread;
+use crate::serve::visit::{Visit, check_id, read_as};
+use crate::serve::work::Work;
 
-const CONTEXT: &str = "task-context";
+pub(super) const CONTEXT: &str = "task-context";
 
 #[derive(Deserialize)]
 pub(super) struct Sending {
@@ -35,12 +35,6 @@ pub(super) struct Configuration {
     task_push_notification_config: Option<Value>,
 }
 
-/// Waits until nothing else runs in the context.
-pub(super) async fn hold(visit: &Visit, context: &str) -> Result<Thread<Place>, Fault> {
-    let new = || Place::new(format!("a2a:{context}"));
-    Ok(Thread::hold(visit, visit.key(CONTEXT, context), new).await?)
-}
-
 impl Sending {
     /// Stores the task as working, and returns it with what runs it.
     pub(super) async fn accept(&self, visit: &Visit) -> Result<(Task, Job<Working>, Run), Failure> {
@@ -52,7 +46,8 @@ impl Sending {
             (true, id) => check_id("message.contextId", id).map(|()| id.to_owned())?,
             (false, _) => self.paused_task(visit).await?.0.task.context_id,
         };
-        let mut context = hold(visit, &context_id).await?;
+        let new = || Place::new(format!("a2a:{context_id}"));
+        let mut context = Thread::hold(visit, visit.key(CONTEXT, &context_id), new).await?;
         let (mut task, version, said) = if is_new {
             let said = Said { earlier: Vec::new(), input: message.to_input(), answers: Vec::new() };
             if said.input.text.trim().is_empty() && said.input.attachments.is_empty() {

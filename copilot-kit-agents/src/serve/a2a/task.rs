@@ -7,14 +7,14 @@ use copilot_kit_core::{ErrorKind, EventKind, Need, Request, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::super::fault::Fault;
-use super::super::job::Mapping;
-use super::super::place::Place;
-use super::super::record::{Thread, put};
-use super::super::script::{Ending, Line, Outcome};
-use super::super::visit::Visit;
-use super::super::work::{LOST, Work};
 use super::wire::{Artifact, Asked, Part, REQUESTS, State, Task, Update};
+use crate::serve::fault::Fault;
+use crate::serve::job::Mapping;
+use crate::serve::place::Place;
+use crate::serve::record::{Thread, put};
+use crate::serve::script::{Ending, Line, Outcome, sources};
+use crate::serve::visit::Visit;
+use crate::serve::work::{LOST, Work};
 
 const ANSWER: &str = "answer";
 
@@ -116,12 +116,16 @@ impl Mapping for Working {
     async fn close(&mut self, outcome: Outcome) -> Result<Change> {
         let (state, parts) = match &outcome.ending {
             Ending::Done { reply, .. } => {
-                let cited = Vec::from_iter(reply.citations.iter().map(|it| {
-                    json!({ "number": it.number, "source": it.passage.source, "title": it.passage.to_string() })
-                }));
+                let cited = Some(&reply.citations).filter(|it| !it.is_empty());
                 self.conclude(
                     &reply.text,
-                    (!cited.is_empty()).then(|| json!({ "citations": cited })).into(),
+                    cited
+                        .map(|it| {
+                            json!({
+                                "citations": sources(it),
+                            })
+                        })
+                        .into(),
                 );
                 (State::Completed, Vec::new())
             }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::super::random_id;
+use crate::serve::random_id;
 
 pub(super) const VERSION_HEADER: &str = "a2a-version";
 pub(super) const VERSION: &str = "1.0";

@@ -3,14 +3,14 @@
 //! Message ids are the client's own, so histories are compared by what the user said. While the two
 //! agree, the stored one is used: it has the passages and tool results that the client has not.
 
-use copilot_kit_core::{Answer, Error, Input, Message, Need, Result, Role, Run, ToolCall};
+use copilot_kit_core::{Input, Message, Result, Role, Run};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::super::place::{Place, Said};
-use super::super::script::{Ending, Outcome};
-use super::super::visit::Visit;
+use super::pause;
+use crate::serve::place::{Place, Said};
+use crate::serve::script::{Ending, Outcome};
+use crate::serve::visit::Visit;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct History {
@@ -32,18 +32,11 @@ impl History {
         Self { place: Place::new(format!("ag-ui:{thread}")), marks: Vec::new() }
     }
 
-    pub(super) fn awaiting_approval(&self) -> Vec<ToolCall> {
-        let calls = self.place.pending.iter().filter_map(|request| match &request.need {
-            Need::Approval { call } => Some(call.clone()),
-            _ => None,
-        });
-        calls.collect()
-    }
-
     /// The run for `said`, which holds the client's whole history, and that history's digest.
     pub(super) async fn go_on(&mut self, visit: &Visit, mut said: Said) -> Result<(Run, u64)> {
         let answers = std::mem::take(&mut said.answers).into_iter();
-        said.answers = answers.map(|it| self.read_answer(it)).collect::<Result<_>>()?;
+        said.answers =
+            answers.map(|it| pause::read_answer(&self.place.pending, it)).collect::<Result<_>>()?;
         // A client that answers resends the question, which is last if nothing was said after it.
         let asked = self.place.tail.iter().find(|it| it.role == Role::User).map(|it| &it.text);
         if !said.answers.is_empty() && asked == Some(&said.input.text) {
@@ -95,34 +88,9 @@ impl History {
         let Place { conversation, turn, .. } = self.place.clone();
         self.marks.push(Mark { digest, conversation, turn });
     }
-
-    /// Reads the payload of a resolved interrupt as the answer that its request takes.
-    fn read_answer(&self, (id, answer): (String, Answer)) -> Result<(String, Answer)> {
-        let need = self.place.pending.iter().find(|it| it.id == id).map(|it| &it.need);
-        let answer = match (need, answer) {
-            (Some(Need::Consent { .. }), Answer::Value(_)) => Answer::Approve,
-            (Some(Need::Approval { .. }), Answer::Value(payload)) => {
-                match (payload.as_bool().or(payload["approved"].as_bool()), &payload["editedArgs"])
-                {
-                    (Some(true), Value::Null) => Answer::Approve,
-                    (Some(true), arguments) => Answer::Edit(arguments.clone()),
-                    (Some(false), _) => payload["reason"]
-                        .as_str()
-                        .map_or(false.into(), |it| Answer::Refuse(it.into())),
-                    (None, _) => {
-                        return Err(Error::invalid(
-                            "an approval's payload needs `approved`: true or false",
-                        ));
-                    }
-                }
-            }
-            (_, answer) => answer,
-        };
-        Ok((id, answer))
-    }
 }
 
-/// For each time that the user spoke: the digest of all their words so far, and where the replies end.
+/// For each time that the user spoke: the digest of their words so far, and where the replies end.
 fn exchanges(messages: &[Message]) -> Vec<(u64, usize)> {
     let (mut exchanges, mut digest, mut end) = (Vec::new(), 0, 0);
     for exchange in

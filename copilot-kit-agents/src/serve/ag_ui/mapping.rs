@@ -3,18 +3,19 @@
 use std::collections::HashMap;
 
 use copilot_kit_core::store::Change;
-use copilot_kit_core::{EventKind, Need, Request, Result, ToolCall};
+use copilot_kit_core::{EventKind, Result, ToolCall};
 use serde_json::{Value, json};
 
-use super::super::fault::Fault;
-use super::super::job::Mapping;
-use super::super::record::Thread;
-use super::super::script::{Ending, Line, Outcome, called_tool};
-use super::super::{random_id, without_nulls};
 use super::history::History;
 use super::input::RunInput;
 use super::messages::Messages;
+use super::pause;
 use super::state::Shared;
+use crate::serve::fault::Fault;
+use crate::serve::job::Mapping;
+use crate::serve::record::Thread;
+use crate::serve::script::{Ending, Line, Outcome, called_tool, sources};
+use crate::serve::{random_id, without_nulls};
 
 pub(super) struct Telling {
     thread_id: String,
@@ -61,7 +62,13 @@ impl Telling {
         calls: Vec<ToolCall>,
     ) -> Self {
         let RunInput { thread_id, run_id, parent_run_id, messages, .. } = input;
-        let started = json!({ "type": "RUN_STARTED", "threadId": thread_id, "runId": run_id, "parentRunId": parent_run_id, "protocolVersion": "1.0" });
+        let started = json!({
+            "type": "RUN_STARTED",
+            "threadId": thread_id,
+            "runId": run_id,
+            "parentRunId": parent_run_id,
+            "protocolVersion": "1.0",
+        });
         let opening = [without_nulls(started)].into_iter().chain(state.opening());
         let frames = opening.map(|event| event.to_string()).collect();
         let (thread, messages, (open, speaking, last)) =
@@ -129,7 +136,15 @@ impl Telling {
     fn text(&mut self, agent: &str, id: &str, delta: &str, sub: Option<&str>) {
         self.end(|it| it.kind == Kind::Reasoning && it.id == id, &Value::Null);
         if self.begin(Kind::Text, id, sub) {
-            self.emit(sub, json!({ "type": "TEXT_MESSAGE_START", "messageId": id, "role": "assistant", "name": agent }));
+            self.emit(
+                sub,
+                json!({
+                    "type": "TEXT_MESSAGE_START",
+                    "messageId": id,
+                    "role": "assistant",
+                    "name": agent,
+                }),
+            );
         }
         self.messages.add_text(id, sub, delta);
         self.emit(sub, json!({ "type": "TEXT_MESSAGE_CONTENT", "messageId": id, "delta": delta }));
@@ -153,8 +168,23 @@ impl Telling {
     fn call(&mut self, path: String, call: ToolCall, sub: Option<&str>) {
         let parent = self.speaking.entry(path).or_insert_with(random_id).clone();
         self.messages.add_call(&parent, sub, &call);
-        self.emit(sub, json!({ "type": "TOOL_CALL_START", "toolCallId": call.id, "toolCallName": call.name, "parentMessageId": parent }));
-        self.emit(sub, json!({ "type": "TOOL_CALL_ARGS", "toolCallId": call.id, "delta": call.arguments.to_string() }));
+        self.emit(
+            sub,
+            json!({
+                "type": "TOOL_CALL_START",
+                "toolCallId": call.id,
+                "toolCallName": call.name,
+                "parentMessageId": parent,
+            }),
+        );
+        self.emit(
+            sub,
+            json!({
+                "type": "TOOL_CALL_ARGS",
+                "toolCallId": call.id,
+                "delta": call.arguments.to_string(),
+            }),
+        );
         self.emit(sub, json!({ "type": "TOOL_CALL_END", "toolCallId": call.id }));
         let predicted = self.state.predict(&call);
         self.emit_all(predicted);
@@ -168,7 +198,16 @@ impl Telling {
         }
         let id = random_id();
         self.messages.add_result(&id, sub, call_id, text);
-        self.emit(sub, json!({ "type": "TOOL_CALL_RESULT", "messageId": id, "toolCallId": call_id, "content": text, "role": "tool" }));
+        self.emit(
+            sub,
+            json!({
+                "type": "TOOL_CALL_RESULT",
+                "messageId": id,
+                "toolCallId": call_id,
+                "content": text,
+                "role": "tool",
+            }),
+        );
         for call in Vec::from_iter(self.calls.extract_if(.., |call| call.id == call_id)) {
             let settled = self.state.settle(&call);
             self.emit_all(settled);
@@ -188,22 +227,15 @@ impl Telling {
         };
         let mut calls = self.calls.iter().filter(|call| call.name == tool);
         let call = calls.next().filter(|_| calls.next().is_none()).map(|call| &call.id);
-        let started = json!({ "type": "SUBAGENT_STARTED", "name": agent, "parentSubagentRunId": outer, "parentToolCallId": call });
+        let started = json!({
+            "type": "SUBAGENT_STARTED",
+            "name": agent,
+            "parentSubagentRunId": outer,
+            "parentToolCallId": call,
+        });
         let id = random_id();
         self.begin(Kind::Subagent, path, Some(&id));
         self.emit(Some(&id), without_nulls(started));
-    }
-
-    fn paused(requests: &[Request]) -> Value {
-        let interrupts = Vec::from_iter(requests.iter().filter_map(interrupt));
-        if !interrupts.is_empty() {
-            return json!({ "type": "interrupt", "interrupts": interrupts });
-        }
-        let calls = requests.iter().filter_map(|request| match &request.need {
-            Need::ToolResult { call } => Some(&call.id),
-            _ => None,
-        });
-        json!({ "type": "success", "pendingToolCallIds": Vec::from_iter(calls) })
     }
 }
 
@@ -254,10 +286,7 @@ impl Mapping for Telling {
                 custom("progress", json!({ "done": done, "total": total, "note": note })),
             ),
             EventKind::Citations { citations } => {
-                let cited = citations.iter().map(|it| {
-                    json!({ "number": it.number, "source": it.passage.source, "title": it.passage.to_string() })
-                });
-                self.emit(sub, custom("citations", cited.collect()));
+                self.emit(sub, custom("citations", sources(&citations)))
             }
             _ => {}
         }
@@ -285,10 +314,18 @@ impl Mapping for Telling {
             "reasoningTokens": outcome.usage.reasoning_tokens,
             "cachedInputTokens": outcome.usage.cached_tokens,
         }))]);
-        let finished = |outcome: Value| json!({ "type": "RUN_FINISHED", "threadId": self.thread_id, "runId": self.run_id, "outcome": outcome, "usage": usage });
+        let finished = |outcome: Value| {
+            json!({
+                "type": "RUN_FINISHED",
+                "threadId": self.thread_id,
+                "runId": self.run_id,
+                "outcome": outcome,
+                "usage": usage,
+            })
+        };
         self.last = match &outcome.ending {
             Ending::Done { .. } => finished(json!({ "type": "success" })),
-            Ending::Paused(requests) => finished(Self::paused(requests)),
+            Ending::Paused(requests) => finished(pause::outcome(requests)),
             Ending::Cancelled => finished(json!({ "type": "cancelled" })),
             Ending::CutOff => error("cut_off", "the reply was cut off at the model's output limit"),
             Ending::Failed(fault) => error(fault.code, &fault.message),
@@ -321,35 +358,4 @@ fn step_name(path: &str) -> &str {
 
 fn error(code: &str, message: &str) -> Value {
     json!({ "type": "RUN_ERROR", "code": code, "message": message })
-}
-
-fn interrupt(request: &Request) -> Option<Value> {
-    let mut interrupt = match &request.need {
-        Need::Approval { call } => json!({
-            "reason": "tool_call",
-            "message": format!("Run {} with {}?", call.name, call.arguments),
-            "toolCallId": call.id,
-            "responseSchema": {
-                "type": "object",
-                "required": ["approved"],
-                "properties": {
-                    "approved": { "type": "boolean" },
-                    "editedArgs": { "type": "object" },
-                    "reason": { "type": "string" },
-                },
-            },
-        }),
-        Need::Input { prompt, schema } => {
-            json!({ "reason": "input_required", "message": prompt, "responseSchema": schema })
-        }
-        Need::Consent { service, url } => json!({
-            "reason": "confirmation",
-            "message": format!("Give {service} your consent at {url}"),
-            "metadata": { "service": service, "url": url },
-        }),
-        _ => return None,
-    };
-    interrupt["id"] = request.id.as_str().into();
-    interrupt["expiresAt"] = request.expires.to_string().into();
-    Some(without_nulls(interrupt))
 }

@@ -3,7 +3,7 @@
 use copilot_kit_core::ToolCall;
 use serde_json::{Value, json};
 
-use super::super::without_nulls;
+use crate::serve::without_nulls;
 
 /// The client refuses a frame of 10 MiB.
 const MAX_SNAPSHOT_BYTES: usize = 9 << 20;
@@ -34,7 +34,13 @@ impl Messages {
     }
 
     pub(super) fn add_result(&mut self, id: &str, subagent: Option<&str>, call: &str, text: &str) {
-        let result = json!({ "id": id, "role": "tool", "toolCallId": call, "content": text, "subagentRunId": subagent });
+        let result = json!({
+            "id": id,
+            "role": "tool",
+            "toolCallId": call,
+            "content": text,
+            "subagentRunId": subagent,
+        });
         self.0.push(without_nulls(result));
     }
 

@@ -4,6 +4,7 @@ mod history;
 mod input;
 mod mapping;
 mod messages;
+mod pause;
 mod state;
 
 use axum::Router;
@@ -68,17 +69,17 @@ async fn run(visit: Visit, body: Bytes) -> Result<Response, Fault> {
 
     let new = || History::new(&input.thread_id);
     let mut thread = Thread::hold(&visit, visit.key(THREAD, &input.thread_id), new).await?;
-    let (asked, approved) = (said.input.clone(), thread.value.awaiting_approval());
+    let (asked, waiting) = (said.input.clone(), thread.value.place.awaiting_approval());
     let (run, sent) = thread.value.go_on(&visit, said).await?;
 
     let conversation = visit.conversation(&thread.value.place.conversation);
-    let state = Shared::open(&visit.server.sharing, &input.state, &approved, &conversation).await?;
+    let state = Shared::open(&visit.server.sharing, &input.state, &waiting, &conversation).await?;
     let run = instructions.into_iter().chain(input.context()).fold(run, Run::instructions);
     let run = state.apply(input.tools().fold(run, Run::tool));
     let run = run.value(ForwardedProps(input.forwarded_props.clone()));
 
     let (server, telling) =
-        (visit.server.clone(), Telling::new(input, thread, sent, state, approved));
+        (visit.server.clone(), Telling::new(input, thread, sent, state, waiting));
     let frames = Job::new(visit, ticket, telling, asked, false).stream(run);
     Ok(server.sse(frames.map(|frame| Ok(Event::default().data(frame)))))
 }

@@ -13,7 +13,7 @@ use copilot_kit_core::{Error, Guard, Owner, Result};
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use super::super::{Server, random_id};
+use crate::serve::{Server, random_id};
 
 pub(super) const SESSION: &str = "x-agent-session-id";
 const USER: &str = "x-agent-user-id";

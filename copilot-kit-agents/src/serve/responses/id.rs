@@ -1,7 +1,7 @@
 //! Ids, in the form that Foundry routes by: a prefix, a partition key, and 32 random characters.
 
-use super::super::fault::Fault;
-use super::super::random_id;
+use crate::serve::fault::Fault;
+use crate::serve::random_id;
 
 const PREFIX: &str = "caresp_";
 const PARTITION: usize = 18;

@@ -6,10 +6,10 @@ use copilot_kit_core::{Answer, Attachment, Message, Need};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::super::fault::Fault;
-use super::super::place::{ONLY_INLINE, Place, Said, inline_file, push_call, resent_call};
-use super::super::visit::read_as;
 use super::id;
+use crate::serve::fault::Fault;
+use crate::serve::place::{ONLY_INLINE, Place, Said, inline_file, push_call, resent_call};
+use crate::serve::visit::read_as;
 
 /// Before the id of a request for approval, in its item's id.
 pub(super) const APPROVAL: &str = "mcpr_";

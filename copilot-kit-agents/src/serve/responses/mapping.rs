@@ -6,15 +6,15 @@ use copilot_kit_core::store::Change;
 use copilot_kit_core::{Need, Request, Result, Usage};
 use serde_json::{Value, json};
 
-use super::super::fault::Fault;
-use super::super::job::Mapping;
-use super::super::place::Place;
-use super::super::record::{Thread, put};
-use super::super::script::{Ending, Line, Outcome};
-use super::super::visit::Visit;
-use super::super::work::Work;
 use super::output::Writer;
 use super::stored::{Stored, member};
+use crate::serve::fault::Fault;
+use crate::serve::job::Mapping;
+use crate::serve::place::Place;
+use crate::serve::record::{Thread, put};
+use crate::serve::script::{Ending, Line, Outcome};
+use crate::serve::visit::Visit;
+use crate::serve::work::Work;
 
 pub(super) struct Answering {
     pub(super) visit: Visit,

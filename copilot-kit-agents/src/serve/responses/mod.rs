@@ -76,7 +76,7 @@ async fn create(visit: Visit, headers: HeaderMap, body: Bytes) -> Result<Respons
     let run = visit.server.models.iter().filter(|it| *it == model).fold(run, Run::model);
     let run = output.into_iter().fold(run, Run::output);
 
-    let mut writer = Writer::new(&id, &place.pending);
+    let mut writer = Writer::new(&id, place.awaiting_approval());
     for kind in ["created", "in_progress"].into_iter().filter(|_| request.stream) {
         writer.emit(kind, json!({ "response": response }));
     }

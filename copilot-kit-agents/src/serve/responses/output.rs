@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use copilot_kit_core::{Citation, EventKind, Need, Request, ToolCall};
 use serde_json::{Value, json};
 
-use super::super::script::Line;
 use super::id;
 use super::input::APPROVAL;
+use crate::serve::script::Line;
 
 /// The function that a client is asked to run when the agent wants a person's input.
 const REQUEST_INPUT: &str = "request_input";
@@ -29,7 +29,7 @@ pub(super) struct Writer {
     pub(super) frames: Vec<String>,
     pub(super) sequence: u64,
     open: Vec<Draft>,
-    /// The agent's own calls. Each is shown with its result: alone, it would ask the client to run it.
+    /// The agent's own calls. Each is shown with its result, or the client would run it.
     calls: HashMap<String, ToolCall>,
 }
 
@@ -44,13 +44,10 @@ struct Draft {
 }
 
 impl Writer {
-    /// `pending` is what the run waited for, if it is resumed.
-    pub(super) fn new(response: &str, pending: &[Request]) -> Self {
-        let approved = pending.iter().filter_map(|request| match &request.need {
-            Need::Approval { call } => Some((call.id.clone(), call.clone())),
-            _ => None,
-        });
-        Self { response: response.into(), calls: approved.collect(), ..Self::default() }
+    /// `calls` are those that an earlier response left waiting for approval.
+    pub(super) fn new(response: &str, calls: Vec<ToolCall>) -> Self {
+        let calls = calls.into_iter().map(|call| (call.id.clone(), call)).collect();
+        Self { response: response.into(), calls, ..Self::default() }
     }
 
     pub(super) fn emit(&mut self, kind: &str, fields: Value) {
@@ -88,7 +85,13 @@ impl Writer {
                 if let Some(call) = self.calls.remove(&call_id) {
                     self.add_call(&call);
                     let id = id::item("fco", &self.response);
-                    self.add_whole(json!({ "type": "function_call_output", "id": id, "call_id": call_id, "output": text, "status": "completed" }));
+                    self.add_whole(json!({
+                        "type": "function_call_output",
+                        "id": id,
+                        "call_id": call_id,
+                        "output": text,
+                        "status": "completed",
+                    }));
                 }
             }
             _ => {}
@@ -167,7 +170,13 @@ impl Writer {
                 json!({ "summary_index": 0, "part": summary("") }),
             );
         } else {
-            self.add(json!({ "type": "message", "id": id, "role": "assistant", "status": "in_progress", "content": [] }));
+            self.add(json!({
+                "type": "message",
+                "id": id,
+                "role": "assistant",
+                "status": "in_progress",
+                "content": [],
+            }));
             self.emit_of(
                 index,
                 "content_part.added",
@@ -234,7 +243,14 @@ impl Writer {
     fn add_call(&mut self, call: &ToolCall) {
         let (index, arguments) = (self.items.len(), call.arguments.to_string());
         let id = id::item("fc", &self.response);
-        self.add(json!({ "type": "function_call", "id": id, "call_id": call.id, "name": call.name, "arguments": "", "status": "in_progress" }));
+        self.add(json!({
+            "type": "function_call",
+            "id": id,
+            "call_id": call.id,
+            "name": call.name,
+            "arguments": "",
+            "status": "in_progress",
+        }));
         self.emit_of(index, "function_call_arguments.delta", json!({ "delta": arguments }));
         self.emit_of(
             index,
@@ -290,7 +306,13 @@ fn annotate(text: &str, citations: &[Citation]) -> Vec<Value> {
                 let cited =
                     numbers.filter_map(|number| citations.iter().find(|it| it.number == number));
                 annotations.extend(cited.map(|Citation { passage, .. }| {
-                    json!({ "type": "url_citation", "url": passage.source, "title": passage.to_string(), "start_index": start, "end_index": position + 1 })
+                    json!({
+                        "type": "url_citation",
+                        "url": passage.source,
+                        "title": passage.to_string(),
+                        "start_index": start,
+                        "end_index": position + 1,
+                    })
                 }));
                 opened = None;
             }

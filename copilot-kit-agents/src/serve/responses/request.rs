@@ -6,9 +6,9 @@ use copilot_kit_core::{Output, Run, Tool};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::super::fault::Fault;
-use super::super::visit::{check_id, read_as};
 use super::id;
+use crate::serve::fault::Fault;
+use crate::serve::visit::{check_id, read_as};
 
 /// Hints on cost, caching and reporting. The answer is the same without them.
 const HARMLESS: [&str; 8] = [
@@ -190,19 +190,33 @@ impl Create {
 
     /// The response as it begins.
     pub(super) fn response(&self, id: &str, model: &str) -> Value {
-        let tools = self.tools.iter().map(|Function::Function { name, description, parameters }| {
-            json!({ "type": "function", "name": name, "description": description, "parameters": parameters, "strict": false })
-        });
+        let tools =
+            self.tools.iter().map(|Function::Function { name, description, parameters }| {
+                json!({
+                    "type": "function",
+                    "name": name,
+                    "description": description,
+                    "parameters": parameters,
+                    "strict": false,
+                })
+            });
         let format = match &self.text.format {
             None | Some(Format::Text) => json!({ "type": "text" }),
             Some(Format::JsonObject) => json!({ "type": "json_object" }),
             // Open Responses does not repeat the schema.
             Some(Format::JsonSchema { name, description, .. }) => {
                 let name = name.as_deref().unwrap_or("response");
-                json!({ "type": "json_schema", "name": name, "description": description, "schema": null, "strict": true })
+                json!({
+                    "type": "json_schema",
+                    "name": name,
+                    "description": description,
+                    "schema": null,
+                    "strict": true,
+                })
             }
         };
         let text = |name: &str| self.others.get(name).and_then(Value::as_str);
+        let effort = self.reasoning.effort.as_ref();
         let mut response = json!({
             "id": id,
             "object": "response",
@@ -220,7 +234,7 @@ impl Create {
             "tool_choice": self.tool_choice.clone().unwrap_or("auto".into()),
             "parallel_tool_calls": true,
             "text": { "format": format },
-            "reasoning": self.reasoning.effort.as_ref().map(|it| json!({ "effort": it, "summary": null })),
+            "reasoning": effort.map(|it| json!({ "effort": it, "summary": null })),
             "truncation": "auto",
             "max_output_tokens": null,
             "max_tool_calls": null,

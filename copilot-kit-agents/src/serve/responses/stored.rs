@@ -9,12 +9,12 @@ use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::super::fault::Fault;
-use super::super::place::Place;
-use super::super::visit::Visit;
-use super::super::work::{LOST, Work};
 use super::output::frame;
 use super::{id, sse};
+use crate::serve::fault::Fault;
+use crate::serve::place::Place;
+use crate::serve::visit::Visit;
+use crate::serve::work::{LOST, Work};
 
 /// Marks a response whose conversation another one has gone on in.
 pub(super) const CONTINUED: &str = "response-continued";
