@@ -47,7 +47,11 @@ async fn toolbox(
     match request["method"].as_str().unwrap() {
         "initialize" => {
             let info = json!({ "name": "toolbox", "version": "1" });
-            reply["result"] = json!({ "protocolVersion": "2025-03-26", "capabilities": { "tools": {} }, "serverInfo": info });
+            reply["result"] = json!({
+                "protocolVersion": "2025-03-26",
+                "capabilities": { "tools": {} },
+                "serverInfo": info,
+            });
         }
         "tools/list" if cloud.needs_consent => {
             let error =
@@ -239,6 +243,7 @@ async fn the_template_runs_it_on_skills_alone_and_a_bad_line_is_not_quoted() {
     let server = Server::start(&mut example("foundry_toolbox", dir.path(), None)).await.unwrap();
     let response = respond(&server, json!({ "input": "Use the greeting skill" })).await;
     assert_eq!([&response["status"], &response["output"][0]["name"]], ["completed", "skill"]);
+    assert!(response["output"][1]["output"].as_str().unwrap().contains("loaded"), "{response}");
 
     std::fs::write(&settings, "GITHUB_TOKEN ghp_secret").unwrap();
     let error = harness::output(&mut example("foundry_toolbox", dir.path(), None), "")

@@ -61,22 +61,31 @@ async fn until(mut holds: impl AsyncFnMut() -> bool) {
 async fn protocols_uses_its_tools_over_all_three() {
     let dir = tempfile::tempdir().unwrap();
     let mut server = Server::start(&mut example("protocols", dir.path(), None)).await.unwrap();
-    let text = "Calculate 6 * 7";
+    let text = "Calculate 1234 * 5678";
     let message = json!({ "messageId": "m", "role": "ROLE_USER", "parts": [{ "text": text }] });
     let requests = [
         ("/responses", json!({ "input": text })),
         (
             "/ag-ui",
-            json!({ "threadId": "t", "runId": "r", "messages": [{ "id": "m", "role": "user", "content": text }] }),
+            json!({
+                "threadId": "t",
+                "runId": "r",
+                "messages": [{ "id": "m", "role": "user", "content": text }],
+            }),
         ),
         (
             "/a2a",
-            json!({ "jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": { "message": message } }),
+            json!({
+                "jsonrpc": "2.0",
+                "id": 1,
+                "method": "SendMessage",
+                "params": { "message": message },
+            }),
         ),
     ];
     for (path, body) in requests {
         let reply = post(&server, path, body).await;
-        assert!(reply.contains(r#"\"result\":42"#), "{reply}");
+        assert!(reply.contains("7006652"), "{reply}");
     }
     assert!(server.terminate().await.unwrap().success());
 }

@@ -104,7 +104,11 @@ impl Filler<'_> {
             words()
                 .rfind(|word| word.contains(['/', '.']))
                 .map(|path| path.trim_start_matches("b/").to_owned())
-        } else if is_about(&["city", "name", "customer", "subject", "skill"]) {
+        } else if field == "skill" {
+            // As in "the greeting skill".
+            let before = words().zip(words().skip(1)).find(|(_, next)| *next == field);
+            before.map(|(word, _)| word.to_lowercase())
+        } else if is_about(&["city", "name", "customer", "subject"]) {
             let is_name = |word: &&str| word.starts_with(char::is_uppercase) && word.len() > 1;
             Some(
                 Vec::from_iter(
