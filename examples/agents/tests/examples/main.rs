@@ -17,7 +17,7 @@ async fn each_pattern_answers() -> Result<()> {
     prints("sequential", &["editor: ", "<message from=\"writer\">"]).await?;
     prints("concurrent", &["3 judges: 4.0"]).await?;
     prints("coordinator", &["Routed to code"]).await?;
-    prints("orchestrator", &["researcher finished", "Sub-task 4"]).await?;
+    prints("orchestrator", &["researcher finished", "- **researcher:** "]).await?;
     prints("handoff", &["billing: The tool gave: Refunded."]).await?;
     prints("group_chat", &["writer: ", "critic: "]).await?;
     prints("agent_as_tool", &["(4 model calls)"]).await?;
