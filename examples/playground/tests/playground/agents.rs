@@ -109,9 +109,13 @@ async fn fault_3_no_session_is_left_after_success_failure_or_cancellation() {
     };
     api.post(ORCHESTRATOR, plan(&[("Writer", "one")])).await.ok();
     api.post(ORCHESTRATOR, plan(&[("Writer", "fail")])).await.is(502);
+    let both_run = async {
+        setup.until_replying(2).await;
+        assert!(held().await >= 2);
+    };
     tokio::select! {
         answer = api.post(ORCHESTRATOR, plan(&[("Writer", "stall"), ("Analyst", "stall")])) => panic!("{answer:?}"),
-        () = setup.until_replying(2) => assert!(held().await >= 2),
+        () = both_run => {}
     }
     setup.until_replying(0).await;
     until("the sessions to end", async || held().await == 0).await;
