@@ -196,8 +196,8 @@ impl Turn {
         if let Some(span) = exchange.span.take() {
             span.record("gen_ai.response.model", model)
                 .record("gen_ai.response.finish_reasons", &finish)
-                .record("gen_ai.usage.input_tokens", usage.input_tokens)
-                .record("gen_ai.usage.output_tokens", usage.output_tokens);
+                .record("gen_ai.usage.input_tokens", usage.input_tokens as i64)
+                .record("gen_ai.usage.output_tokens", usage.output_tokens as i64);
         }
         (exchange.finish, exchange.is_throttled) = (finish, false);
         if exchange.finish == "content_filter" {

@@ -81,8 +81,9 @@ impl Context {
             .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)));
 
         let usage = tally.usage();
-        span.record("gen_ai.usage.input_tokens", usage.input_tokens);
-        span.record("gen_ai.usage.output_tokens", usage.output_tokens);
+        // Signed, because the OpenTelemetry bridge exports an unsigned number as text.
+        span.record("gen_ai.usage.input_tokens", usage.input_tokens as i64);
+        span.record("gen_ai.usage.output_tokens", usage.output_tokens as i64);
         if is_member {
             cx.emit(EventKind::Finished { error: result.as_ref().err().map(Error::to_string) });
         }
