@@ -38,7 +38,8 @@ def in_turn(rounds: int, *sides: Callable[[], Figures]) -> list[Figures]:
 
 
 def row(*cells: str) -> None:
-    print("| " + " | ".join(cells) + " |", flush=True)
+    """What, ours, the peer, theirs and the ratio. The table's spread and target stay empty."""
+    print("| " + " | ".join(cells) + " | | |", flush=True)
 
 
 def ratio(what: str, unit: str, mine: float, name: str, theirs: float, less: bool = False) -> None:
@@ -48,7 +49,8 @@ def ratio(what: str, unit: str, mine: float, name: str, theirs: float, less: boo
     row(
         what,
         show(mine),
-        f"{name}: {show(theirs)}",
+        name,
+        show(theirs),
         f"{theirs / mine if less else mine / theirs:.2f}x",
     )
 
@@ -118,7 +120,7 @@ def sync(corpus: Path, count: int) -> None:
     passes = ours("sync", corpus, count)
     first, again = passes["first"]["seconds"], passes["again"]["seconds"]
     what = f"Syncing {count:,} unchanged files ({passes['again']['embedded']} passages embedded)"
-    row(what, f"{again:.2f} s", f"the first sync: {first:.0f} s", f"{again / first:.2%}")
+    row(what, f"{again:.2f} s", "the first sync", f"{first:.0f} s", f"{again / first:.2%}")
 
 
 def quality(folder: Path) -> None:
@@ -126,7 +128,8 @@ def quality(folder: Path) -> None:
     row(
         f"nDCG@10, {folder.name}",
         scores["hybrid"],
-        f"keywords {scores['keywords']}, vectors {scores['vectors']}",
+        "keywords, vectors",
+        f"{scores['keywords']}, {scores['vectors']}",
         "",
     )
 
