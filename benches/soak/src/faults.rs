@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use copilot_kit_core::prelude::*;
+use copilot_kit_core::store::{Change, Key};
 use copilot_kit_core::testing::Step;
 use copilot_kit_mcp::McpServer;
 use parking_lot::Mutex;
@@ -100,10 +101,23 @@ impl Faults {
         after_recovery("fill the data disk").await?;
         let mut filler = std::fs::File::create(&self.filler)?;
         let is_full = (0..1 << 16).any(|_| filler.write_all(&[0; 4096]).is_err());
-        sleep(OUTAGE * 3).await;
+        // SQLite's log has room of its own, so use that up too.
+        let (store, mut is_refused) = (copilots[0].store()?, false);
+        for n in 0..5000 {
+            let write = Change::new().put(
+                Key::new(&Owner::default(), "filler", n.to_string()),
+                "x".repeat(4096),
+                None,
+            );
+            is_refused = store.apply(write).await.is_err();
+            if is_refused {
+                break;
+            }
+        }
+        sleep(OUTAGE).await;
         drop(filler);
         std::fs::remove_file(&self.filler)?;
-        ensure(is_full, || "the data disk is too large to fill".into())?;
+        ensure(is_full && is_refused, || "the data disk is too large to fill".into())?;
         after_recovery("none").await
     }
 }
