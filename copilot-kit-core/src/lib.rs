@@ -19,7 +19,8 @@
 //! |---|---|
 //! | `sqlite` (default) | The embedded store. Without it, conversations need a store of your own. |
 //! | `folder` | `Folder`, read-only tools over one folder |
-//! | `guard` | `Guard`, the tower layer that every server needs |
+//! | `guard` | `Guard`, the tower layer that every server needs, and a `Listener` to serve on |
+//! | `postgres` | `postgres`: the pool under the stores and indexes in PostgreSQL |
 //! | `testing` | `testing`: a scripted model, and the test suite for stores |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
@@ -42,6 +43,8 @@ mod output;
 mod paths;
 mod pattern;
 mod pause;
+#[cfg(feature = "postgres")]
+pub mod postgres;
 mod provider;
 mod retriever;
 mod run;
@@ -57,6 +60,9 @@ mod tool;
 
 pub use agent::{Agent, Instructions, Limits, Next};
 pub use async_trait::async_trait;
+/// The web framework that the kit's servers are routers of.
+#[cfg(feature = "guard")]
+pub use axum;
 pub use budget::{Budget, Price, Usage};
 pub use context::{Context, Overrides};
 pub use conversation::{Conversation, Transcript, Turn};
@@ -66,7 +72,7 @@ pub use event::{Event, EventKind, Reply};
 /// The Copilot SDK, for [`Agent::configure`], [`Agent::with_session`] and [`Copilot::client`].
 pub use github_copilot_sdk as sdk;
 #[cfg(feature = "guard")]
-pub use guard::{Guard, Guarded};
+pub use guard::{Guard, Guarded, Listener, stop_signal};
 pub use limiter::Limiter;
 pub use memory::MemoryProvider;
 pub use message::{Attachment, Input, Message, Role, ToolCall};
@@ -91,7 +97,7 @@ pub use tool::{IntoToolOutput, Tool, ToolOutput, ToolSource, tool, tool_with_con
 /// What most programs need.
 pub mod prelude {
     pub use futures::{StreamExt as _, TryStreamExt as _};
-    pub use schemars::JsonSchema;
+    pub use schemars::{self, JsonSchema};
     pub use serde::{Deserialize, Serialize};
     pub use serde_json::json;
 

@@ -9,7 +9,7 @@ use copilot_kit_memory::Database;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
-use tokio_native_tls::TlsAcceptor;
+use tokio_native_tls::{TlsAcceptor, native_tls};
 
 use crate::support::{Place, child};
 

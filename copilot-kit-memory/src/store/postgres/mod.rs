@@ -1,17 +1,13 @@
 //! The store in PostgreSQL. `schema.sql` holds its tables and its writes.
 
-mod pool;
-
 use std::collections::HashMap;
 use std::fmt;
 use std::time::Duration;
 
+use copilot_kit_core::postgres::{FromSql, Pool, Row};
 use copilot_kit_core::store::{Change, Key, Owners, Record, Store, Version, Write};
 use copilot_kit_core::{Error, Owner, Result, async_trait};
-use tokio_postgres::Row;
-use tokio_postgres::types::FromSql;
 
-use self::pool::{Pool, failed};
 use super::columns;
 use crate::stored::wrong_format;
 
@@ -39,7 +35,7 @@ impl PostgresStore {
     /// certificate must be one that the system trusts.
     pub async fn connect(url: &str) -> Result<Self> {
         let pool = Pool::new(url)?;
-        pool.create("copilot_kit_format", include_str!("schema.sql")).await?;
+        pool.create("copilot_kit_format", include_str!("schema.sql"), None).await?;
         let rows = pool.query("SELECT format FROM copilot_kit_format", &[]).await?;
         match only::<i32>(&rows)?.cast_unsigned() {
             FORMAT => Ok(Self {
@@ -98,7 +94,7 @@ impl PostgresStore {
                 PRIMARY KEY (kind, tenant, person, id),
                 FOREIGN KEY (kind, tenant, person, id) REFERENCES copilot_kit_records
                     ON DELETE CASCADE);"#;
-        let create = || self.pool.create("copilot_kit_vectors", schema);
+        let create = || self.pool.create("copilot_kit_vectors", schema, None);
         self.has_vectors.get_or_try_init(create).await.map(drop)
     }
 
@@ -154,7 +150,7 @@ fn bigint(number: impl TryInto<i64>) -> i64 {
 }
 
 fn column<'a, T: FromSql<'a>>(row: &'a Row, index: usize) -> Result<T> {
-    row.try_get(index).map_err(failed)
+    Ok(row.try_get(index)?)
 }
 
 fn only<'a, T: FromSql<'a>>(rows: &'a [Row]) -> Result<T> {

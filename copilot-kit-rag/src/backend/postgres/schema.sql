@@ -1,3 +1,5 @@
+CREATE TABLE {name}_manifest (json text NOT NULL);
+
 CREATE TABLE {name}_documents (
     serial bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     owner text COLLATE "C" NOT NULL,

@@ -2,16 +2,14 @@
 
 use std::collections::HashSet;
 
-use deadpool_postgres::Transaction;
-use tokio_postgres::types::ToSql;
+use copilot_kit_core::Result;
+use copilot_kit_core::postgres::{Parameters, Row, ToSql, Transaction};
 
-use super::{Parameters, Postgres};
+use super::Postgres;
 use crate::analysis::keywords;
 use crate::backend::{Query, visible_keys};
 use crate::filter::Condition;
 use crate::score::{B, K1};
-
-type Result<T> = std::result::Result<T, tokio_postgres::Error>;
 
 /// A passage: its document's serial number, and its own number in that.
 type Key = (i64, i32);
@@ -115,9 +113,9 @@ impl Postgres {
         tx: &Transaction<'_>,
         sql: &str,
         ranking: &[(Key, f32)],
-    ) -> Result<Vec<tokio_postgres::Row>> {
+    ) -> Result<Vec<Row>> {
         let (documents, chunks): (Vec<_>, Vec<_>) = ranking.iter().map(|(key, _)| *key).unzip();
-        tx.query(&self.sql(sql), &[&documents, &chunks]).await
+        Ok(tx.query(&self.sql(sql), &[&documents, &chunks]).await?)
     }
 }
 
