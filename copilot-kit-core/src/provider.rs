@@ -13,7 +13,7 @@ use crate::{Error, Result, sdk};
 /// ```
 /// # use copilot_kit_core::Provider;
 /// let local = Provider::openai("http://localhost:11434/v1").model("qwen3");
-/// let hosted = Provider::anthropic("https://api.anthropic.com").api_key("..").model("claude-sonnet-4-5");
+/// let hosted = Provider::anthropic("https://api.anthropic.com").key("..").model("claude-sonnet-4-5");
 /// ```
 #[derive(Clone)]
 pub struct Provider(pub(crate) Box<Settings>);
@@ -68,7 +68,7 @@ impl Provider {
     }
 
     /// The API key.
-    pub fn api_key(mut self, key: impl Into<String>) -> Self {
+    pub fn key(mut self, key: impl Into<String>) -> Self {
         self.0.api_key = Some(key.into());
         self
     }

@@ -12,7 +12,7 @@ const ROUTES: [&str; 3] = ["/responses", "/ag-ui", "/a2a"];
 
 #[tokio::test]
 async fn every_router_is_guarded() {
-    let open = Api::of(&Recital::server().guard(Guard::new().body_limit(1000))).await;
+    let open = Api::of(&Recital::server().guard(Guard::new().max_body(1000))).await;
     let keyed = Api::of(&Recital::server().key("k")).await;
     for route in ROUTES {
         for (name, value) in [

@@ -28,7 +28,7 @@ async fn each_failure_has_its_kind_and_advice() {
     let (model, copilot) =
         computed(move |request| steps[request.messages()[0].1.parse::<usize>().unwrap()].clone())
             .await;
-    let agent = copilot.agent("").provider(model.provider().api_key("sk-secret-1"));
+    let agent = copilot.agent("").provider(model.provider().key("sk-secret-1"));
     for (index, (_, code, advice)) in cases.into_iter().enumerate() {
         let error = agent.run(index.to_string()).await.unwrap_err();
         assert_eq!((error.code(), error.advice()), (code, advice), "{error}");

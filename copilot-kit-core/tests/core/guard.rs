@@ -4,9 +4,9 @@ use copilot_kit_core::Guard;
 
 async fn status(guard: &Guard, path: &str, headers: &[(&str, &str)], body: reqwest::Body) -> u16 {
     let listener = guard.bind(([127, 0, 0, 1], 0)).await.unwrap();
-    let address = listener.local_addr().unwrap().to_string();
-    let app = axum::Router::new().fallback(async |_: String| "ok").layer(guard.clone());
-    tokio::spawn(axum::serve(listener, app).into_future());
+    let address = listener.address().to_string();
+    let app = axum::Router::new().fallback(async |_: String| "ok");
+    tokio::spawn(listener.serve(app));
     let request = reqwest::Client::builder()
         .no_proxy()
         .build()
@@ -65,7 +65,7 @@ async fn a_body_is_limited_whether_or_not_it_declares_its_length() {
     let chunked =
         reqwest::Body::wrap_stream(futures::stream::iter([std::io::Result::Ok("123456")]));
     for (body, expected) in [("12345".into(), 200), ("123456".into(), 413), (chunked, 413)] {
-        assert_eq!(status(&Guard::new().body_limit(5), "/", &[], body).await, expected);
+        assert_eq!(status(&Guard::new().max_body(5), "/", &[], body).await, expected);
     }
     assert_eq!(status(&Guard::new(), "/", &[], "x".repeat(3 << 20).into()).await, 200);
 }
@@ -89,4 +89,23 @@ async fn an_error_is_a_response_with_its_status_and_message() {
         assert_eq!(response.status(), status);
         assert_eq!(axum::body::to_bytes(response.into_body(), 1024).await.unwrap(), expected);
     }
+}
+
+#[tokio::test]
+async fn a_request_under_way_is_answered_after_the_stop() {
+    let listener = Guard::new().bind(([127, 0, 0, 1], 0)).await.unwrap();
+    let (address, stop) = (listener.address(), copilot_kit_core::CancellationToken::new());
+    let stopped = stop.clone().cancelled_owned();
+    let app = axum::Router::new().fallback(async move || {
+        stop.cancel();
+        while tokio::net::TcpStream::connect(address).await.is_ok() {
+            tokio::task::yield_now().await;
+        }
+        "the port is closed"
+    });
+    let serving = tokio::spawn(listener.serve_until(app, stopped));
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    let response = client.get(format!("http://{address}")).send().await.unwrap();
+    assert_eq!(response.text().await.unwrap(), "the port is closed");
+    serving.await.unwrap().unwrap();
 }

@@ -37,7 +37,7 @@ async fn spans_nest_under_their_names_and_hold_content_only_on_request() {
         .unwrap();
         let settings = model
             .builder()
-            .provider(model.provider().api_key("secret-key"))
+            .provider(model.provider().key("secret-key"))
             .trace_content(job[1] == true);
         let agent =
             settings.start().await.unwrap().agent("").named("ada").retriever(lines("wiki", &["x"]));

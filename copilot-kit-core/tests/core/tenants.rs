@@ -16,7 +16,7 @@ async fn each_tenant_has_its_own_history_provider_and_key() {
             let (provider, turn) = (provider.clone(), count.add());
             async move {
                 let tenant = cx.owner().tenant.as_ref().filter(|tenant| *tenant != "unknown");
-                Ok(provider.api_key(format!(
+                Ok(provider.key(format!(
                     "key-of-{}-{turn}",
                     tenant.ok_or(Error::other("no such tenant"))?
                 )))

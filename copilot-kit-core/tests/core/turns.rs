@@ -126,7 +126,7 @@ async fn a_run_overrides_its_agent() {
         .run("2")
         .model("other")
         .reasoning_effort("high")
-        .provider(other.provider().api_key("key-2").header("x-team", "a"))
+        .provider(other.provider().key("key-2").header("x-team", "a"))
         .await
         .unwrap();
 

@@ -10,7 +10,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ::http::request::Parts;
-use axum::serve::ListenerExt;
 use copilot_kit_core::{
     AgentPattern, Answer, Error, Guard, Owner, Request, Result, Retriever, Tool, ToolSource,
 };
@@ -132,7 +131,7 @@ impl McpServer {
     }
 
     /// Requires `Authorization: Bearer <key>` over HTTP.
-    pub fn key(self, key: impl AsRef<str>) -> Self {
+    pub fn key(self, key: impl Into<String>) -> Self {
         self.guard(|guard| guard.key(key))
     }
 
@@ -161,7 +160,6 @@ impl McpServer {
     /// [key](Self::key).
     pub async fn listen(self, address: impl Into<SocketAddr>) -> Result<()> {
         let listener = self.guard.bind(address).await?;
-        let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
         Ok(axum::serve(listener, axum::Router::new().route_service("/mcp", self.http())).await?)
     }
 

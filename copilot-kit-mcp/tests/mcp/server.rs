@@ -24,7 +24,7 @@ async fn status(request: reqwest::RequestBuilder) -> u16 {
 
 #[tokio::test]
 async fn requests_are_checked() {
-    let server = McpServer::new("s").guard(|guard| guard.body_limit(1000).host("mcp.test"));
+    let server = McpServer::new("s").guard(|guard| guard.max_body(1000).host("mcp.test"));
     let url = host(routes(server)).await;
     let ping = || post(&url, "ping", json!({}));
     assert_eq!(status(ping()).await, 200);

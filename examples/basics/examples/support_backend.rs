@@ -50,7 +50,7 @@ async fn tenants_provider(cx: Context) -> Result<Provider> {
         let value = std::env::var(format!("{}_{name}", tenant.to_uppercase()));
         value.map_err(|_| ErrorKind::NotFound(format!("the provider of `{tenant}`")))
     };
-    Ok(Provider::openai(setting("BASE_URL")?).api_key(setting("API_KEY")?).model(setting("MODEL")?))
+    Ok(Provider::openai(setting("BASE_URL")?).key(setting("API_KEY")?).model(setting("MODEL")?))
 }
 
 #[derive(Clone)]

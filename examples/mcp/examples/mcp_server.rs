@@ -2,8 +2,8 @@
 //!
 //! With `--stdio` it serves stdin and stdout instead, for an editor or another agent to start.
 
-use copilot_kit_core::{Guard, Result};
-use examples_support::{address, serve_all, stop_signal};
+use copilot_kit_core::{Guard, Result, stop_signal};
+use examples_support::address;
 use examples_telemetry::Telemetry;
 
 #[tokio::main]
@@ -13,8 +13,8 @@ async fn main() -> Result<()> {
     }
     let (telemetry, stop) = (Telemetry::start("mcp_server", [])?, stop_signal()?);
     let listener = Guard::new().bind(address(examples_mcp::PORT)?).await?;
-    eprintln!("Listening on http://{}", listener.local_addr()?);
-    serve_all([(listener, examples_mcp::app())], stop, None).await;
+    eprintln!("Listening on http://{}", listener.address());
+    listener.serve_until(examples_mcp::app(), stop).await?;
     telemetry.shutdown().await;
     Ok(())
 }

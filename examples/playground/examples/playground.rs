@@ -2,10 +2,10 @@
 //!
 //!     cargo run --release --example playground
 
-use copilot_kit_core::Result;
+use copilot_kit_core::{Result, stop_signal};
 use examples_playground::page::{self, Traces};
 use examples_playground::{Host, agents, chat, mcp, rag};
-use examples_support::{serve_all, stop_signal};
+use examples_support::serve_all;
 use examples_telemetry::Telemetry;
 
 const PORTS: [(&str, u16); 6] = [
@@ -23,7 +23,7 @@ async fn main() -> Result<()> {
     let (mut listeners, mut urls) = (Vec::new(), Vec::new());
     for (name, port) in PORTS {
         let listener = page::listen(name, port).await?;
-        urls.push(format!("http://{}", listener.local_addr()?));
+        urls.push(format!("http://{}", listener.address()));
         listeners.push(listener);
     }
     let traces = Traces::default();

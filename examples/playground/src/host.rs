@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use axum::Router;
 use copilot_kit_core::store::{Key, Store};
-use copilot_kit_core::{Copilot, Error, Guard, Owner, Result, Run};
+use copilot_kit_core::{Copilot, Error, Guard, Owner, Result, Run, stop_signal};
 use copilot_kit_memory::Database;
-use examples_support::{address, serve_all, stop_signal};
+use examples_support::{address, serve_all};
 use examples_telemetry::Telemetry;
 
 const TURN_TIMEOUT_SECONDS: u64 = 600;
@@ -71,7 +71,7 @@ pub async fn serve(
     let telemetry = Telemetry::start(name, [])?;
     let host = Host::start().await?;
     let (app, stop) = (api(&host).await?, stop_signal()?);
-    eprintln!("Listening on http://{}", listener.local_addr()?);
+    eprintln!("Listening on http://{}", listener.address());
     serve_all([(listener, app)], stop, Some(&host.copilot)).await;
     telemetry.shutdown().await;
     Ok(())

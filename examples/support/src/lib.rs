@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use copilot_kit_core::testing::ScriptedModel;
 use copilot_kit_core::{Copilot, CopilotBuilder, ErrorKind, Result};
-pub use serve::{address, serve, serve_all, stop_signal};
+pub use serve::{address, serve, serve_all};
 
 static STAND_IN: OnceLock<ScriptedModel> = OnceLock::new();
 

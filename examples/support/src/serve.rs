@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::routing::get;
-use axum::serve::ListenerExt;
-use copilot_kit_core::{CancellationToken, Copilot, Error, Guard, Result};
-use tokio::net::TcpListener;
+use copilot_kit_core::{CancellationToken, Copilot, Error, Guard, Listener, Result, stop_signal};
 use tokio::task::JoinSet;
 
 const DRAIN: Duration = Duration::from_secs(10);
@@ -23,23 +21,20 @@ pub fn address(default_port: u16) -> Result<SocketAddr> {
 pub async fn serve(app: Router, default_port: u16, copilot: Option<&Copilot>) -> Result<()> {
     let stop = stop_signal()?;
     let listener = Guard::new().bind(address(default_port)?).await?;
-    eprintln!("Listening on http://{}", listener.local_addr()?);
+    eprintln!("Listening on http://{}", listener.address());
     serve_all([(listener, app.route("/health", get(async || "Healthy")))], stop, copilot).await;
     Ok(())
 }
 
-/// Serves each app as it is, behind the guard, until `stop` ends. Then it drains them all.
+/// Serves each app as it is, behind its listener's guard, until `stop` ends. Then it drains them all.
 pub async fn serve_all(
-    apps: impl IntoIterator<Item = (TcpListener, Router)>,
+    apps: impl IntoIterator<Item = (Listener, Router)>,
     stop: impl Future<Output = ()>,
     copilot: Option<&Copilot>,
 ) {
     let (closing, mut servers) = (CancellationToken::new(), JoinSet::new());
     for (listener, app) in apps {
-        let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
-        let server = axum::serve(listener, app.layer(Guard::new()));
-        servers
-            .spawn(server.with_graceful_shutdown(closing.clone().cancelled_owned()).into_future());
+        servers.spawn(listener.serve_until(app, closing.clone().cancelled_owned()));
     }
     stop.await;
     // A turn under way may still need a sibling, such as an MCP server, so turns end first.
@@ -47,19 +42,5 @@ pub async fn serve_all(
         copilot.shutdown(DRAIN).await;
     }
     closing.cancel();
-    _ = tokio::time::timeout(DRAIN, servers.join_all()).await;
-}
-
-/// Listens for SIGTERM and Ctrl-C from now on, and ends with the first.
-pub fn stop_signal() -> Result<impl Future<Output = ()>> {
-    #[cfg(unix)]
-    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
-    #[cfg(windows)]
-    let mut terminate = tokio::signal::windows::ctrl_close()?;
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = tokio::signal::ctrl_c() => {}
-        }
-    })
+    servers.join_all().await;
 }

@@ -9,9 +9,8 @@ use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::get;
 use axum::{Json, Router};
-use copilot_kit_core::{Error, Guard, Owner, Result};
+use copilot_kit_core::{Error, Guard, Listener, Owner, Result};
 use serde_json::json;
-use tokio::net::TcpListener;
 
 use crate::serve::{Server, random_id};
 
@@ -31,7 +30,7 @@ const SERVER: &str = concat!("copilot-kit/", env!("CARGO_PKG_VERSION"));
 ///
 /// # #[tokio::main] async fn main() -> Result<()> {
 /// let (foundry, agent) = (Foundry::from_env()?, Copilot::start().await?.agent("Help."));
-/// axum::serve(foundry.bind().await?, foundry.router(&Server::new(agent))).await?;
+/// foundry.bind().await?.serve(foundry.router(&Server::new(agent))).await?;
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
@@ -71,7 +70,7 @@ impl Foundry {
     }
 
     /// Listens on every address when hosted, and else on loopback.
-    pub async fn bind(&self) -> Result<TcpListener> {
+    pub async fn bind(&self) -> Result<Listener> {
         let address = if self.is_hosted { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST };
         Guard::new().exposed().bind((address, self.port)).await
     }

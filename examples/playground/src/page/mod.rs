@@ -11,10 +11,9 @@ use axum::http::header::{
 };
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use copilot_kit_core::Guard;
 use copilot_kit_core::prelude::*;
+use copilot_kit_core::{Guard, Listener};
 use serde_json::Value;
-use tokio::net::TcpListener;
 
 pub use self::traces::Traces;
 use crate::Host;
@@ -35,7 +34,7 @@ macro_rules! files {
 }
 
 /// Listens on the port in the variable `NAME_PORT`, or else on `port`. With `PORT=0`, on any.
-pub async fn listen(name: &str, port: u16) -> Result<TcpListener> {
+pub async fn listen(name: &str, port: u16) -> Result<Listener> {
     let variable =
         if name == "page" { "PORT".into() } else { format!("{}_PORT", name.to_uppercase()) };
     let is_any = setting("PORT", "a port number", PORT)? == 0;

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use axum::extract::Request;
 use axum::middleware::{from_fn, map_request};
-use axum::serve::ListenerExt;
 use copilot_kit_agents::serve::{Foundry, Server};
 use copilot_kit_core::prelude::*;
 use copilot_kit_mcp::{CallId, Toolbox};
@@ -51,16 +50,13 @@ async fn run() -> Result<()> {
         .layer(from_fn(examples_telemetry::trace));
     let app = app.route("/health", axum::routing::get(async || "Healthy"));
 
-    let (listener, stop) = (foundry.bind().await?, examples_support::stop_signal()?);
-    eprintln!("Listening on http://{}", listener.local_addr()?);
-    let (close, closed) = tokio::sync::oneshot::channel::<()>();
-    let serving = axum::serve(listener.tap_io(|stream| _ = stream.set_nodelay(true)), app);
-    let serving =
-        tokio::spawn(serving.with_graceful_shutdown(async { _ = closed.await }).into_future());
-    stop.await;
-    server.shutdown(GRACE).await;
-    drop(close);
-    _ = tokio::time::timeout(GRACE, serving).await;
+    let (listener, stop) = (foundry.bind().await?, copilot_kit_core::stop_signal()?);
+    eprintln!("Listening on http://{}", listener.address());
+    let drained = async {
+        stop.await;
+        server.shutdown(GRACE).await;
+    };
+    listener.serve_until(app, drained).await?;
     telemetry.shutdown().await;
     Ok(())
 }

@@ -1,5 +1,8 @@
 //! The checks that every server in front of an agent needs.
 
+mod listener;
+mod status;
+
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -11,9 +14,9 @@ use http::header::{AUTHORIZATION, CONTENT_LENGTH, HOST, ORIGIN, WWW_AUTHENTICATE
 use http::uri::Authority;
 use http::{Request, StatusCode};
 use sha2::{Digest, Sha256};
-use tokio::net::TcpListener;
 use tower::{Layer, Service};
 
+pub use self::listener::{Listener, stop_signal};
 use crate::{BoxError, Error, Result};
 
 /// A tower layer that keeps web pages and strangers from driving a server.
@@ -24,7 +27,7 @@ use crate::{BoxError, Error, Result};
 /// | With no key, a `Host` that is not loopback or [allowed](Self::host), as after DNS rebinding | 403 |
 /// | An `Origin` that is not the server's own or [allowed](Self::origin) | 403 |
 /// | Any other request that the browser marks as coming from another site | 403 |
-/// | A body over the [limit](Self::body_limit) | 413 |
+/// | A body over the [limit](Self::max_body) | 413 |
 ///
 /// The body of a refusal is `{"error": "why"}`.
 #[derive(Clone)]
@@ -38,7 +41,7 @@ struct Rules {
     /// Hashes are compared, so that the time taken tells nothing about the key.
     key_hash: Option<Vec<u8>>,
     is_exposed: bool,
-    body_limit: usize,
+    max_body: usize,
 }
 
 crate::debug_fields!(Guard {});
@@ -52,7 +55,7 @@ impl Default for Guard {
             public_paths,
             key_hash: None,
             is_exposed: false,
-            body_limit: 32 << 20,
+            max_body: 32 << 20,
         }))
     }
 }
@@ -69,8 +72,8 @@ impl Guard {
     }
 
     /// Requires `Authorization: Bearer <key>`. No request matches an empty key.
-    pub fn key(self, key: impl AsRef<str>) -> Self {
-        self.edit(|rules| rules.key_hash = Some(Sha256::digest(key.as_ref().trim()).to_vec()))
+    pub fn key(self, key: impl Into<String>) -> Self {
+        self.edit(|rules| rules.key_hash = Some(Sha256::digest(key.into().trim()).to_vec()))
     }
 
     /// Serves a path, such as `/health`, without the key.
@@ -94,21 +97,19 @@ impl Guard {
     }
 
     /// The largest request body. The default is 32 MiB.
-    pub fn body_limit(self, bytes: usize) -> Self {
-        self.edit(|rules| rules.body_limit = bytes)
+    pub fn max_body(self, bytes: usize) -> Self {
+        self.edit(|rules| rules.max_body = bytes)
     }
 
     /// Listens on `address`. One that is not loopback needs a key, or [`exposed`](Self::exposed).
-    pub async fn bind(&self, address: impl Into<SocketAddr>) -> Result<TcpListener> {
+    pub async fn bind(&self, address: impl Into<SocketAddr>) -> Result<Listener> {
         let address = address.into();
         if !address.ip().is_loopback() && self.0.key_hash.is_none() && !self.0.is_exposed {
             return Err(Error::invalid(format!(
                 "{address} is open to other machines: set a key, or call `Guard::exposed`"
             )));
         }
-        TcpListener::bind(address)
-            .await
-            .map_err(|cause| Error::invalid(format!("cannot listen on {address}: {cause}")))
+        Listener::bind(address, self.clone()).await
     }
 
     fn check<B>(&self, request: &Request<B>) -> Result<(), (StatusCode, String)> {
@@ -153,9 +154,9 @@ impl Guard {
             _ => {}
         }
         match header(CONTENT_LENGTH.as_str()).and_then(|length| length.parse().ok()) {
-            Some(size) if size > rules.body_limit => Err((
+            Some(size) if size > rules.max_body => Err((
                 StatusCode::PAYLOAD_TOO_LARGE,
-                Error::too_large("the body", size, rules.body_limit, "bytes").to_string(),
+                Error::too_large("the body", size, rules.max_body, "bytes").to_string(),
             )),
             _ => Ok(()),
         }
@@ -216,43 +217,9 @@ where
             .boxed();
         }
         // The guard's limit takes the place of axum's own, and also holds for a body of unknown length.
-        let limit = self.guard.0.body_limit;
+        let limit = self.guard.0.max_body;
         axum::extract::DefaultBodyLimit::max(limit).apply(&mut request);
         let request = request.map(|body| Body::new(http_body_util::Limited::new(body, limit)));
         self.inner.call(request).map_ok(|response| response.into_response()).boxed()
-    }
-}
-
-/// So a handler can return the kit's [`Result`]. The body is `{"error": "why"}`.
-///
-/// | Status | Cause |
-/// |---|---|
-/// | 400, 404, 413 | The input is invalid, names something unknown, or is too large |
-/// | 409 | It clashes with what is stored, or with a paused turn |
-/// | 502 | The model or its provider failed, or a turn reached a limit |
-/// | 503 | The runtime or another service is down, or the server is stopping |
-/// | 504 | Time ran out |
-impl IntoResponse for Error {
-    fn into_response(self) -> Response {
-        (status(&self), axum::Json(serde_json::json!({ "error": self.to_string() })))
-            .into_response()
-    }
-}
-
-fn status(error: &Error) -> StatusCode {
-    use crate::ErrorKind::*;
-    match error.kind() {
-        Component { source, .. } => status(source),
-        Invalid(_) => StatusCode::BAD_REQUEST,
-        NotFound(_) => StatusCode::NOT_FOUND,
-        TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
-        AlreadyExists(_) | Paused { .. } | NotPending { .. } | LeaseLost => StatusCode::CONFLICT,
-        RuntimeNotFound { .. } | RuntimeGone | Runtime { .. } | Unavailable { .. } => {
-            StatusCode::SERVICE_UNAVAILABLE
-        }
-        NoCredential | Cancelled | ShuttingDown => StatusCode::SERVICE_UNAVAILABLE,
-        Silent(_) | TimedOut(_) => StatusCode::GATEWAY_TIMEOUT,
-        SlowReader | Other(_) => StatusCode::INTERNAL_SERVER_ERROR,
-        _ => StatusCode::BAD_GATEWAY,
     }
 }

@@ -1,0 +1,40 @@
+//! The kit's errors as HTTP responses.
+
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
+
+use crate::Error;
+
+/// So a handler can return the kit's [`Result`]. The body is `{"error": "why"}`.
+///
+/// | Status | Cause |
+/// |---|---|
+/// | 400, 404, 413 | The input is invalid, names something unknown, or is too large |
+/// | 409 | It clashes with what is stored, or with a paused turn |
+/// | 502 | The model or its provider failed, or a turn reached a limit |
+/// | 503 | The runtime or another service is down, or the server is stopping |
+/// | 504 | Time ran out |
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        (status(&self), axum::Json(serde_json::json!({ "error": self.to_string() })))
+            .into_response()
+    }
+}
+
+fn status(error: &Error) -> StatusCode {
+    use crate::ErrorKind::*;
+    match error.kind() {
+        Component { source, .. } => status(source),
+        Invalid(_) => StatusCode::BAD_REQUEST,
+        NotFound(_) => StatusCode::NOT_FOUND,
+        TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
+        AlreadyExists(_) | Paused { .. } | NotPending { .. } | LeaseLost => StatusCode::CONFLICT,
+        RuntimeNotFound { .. } | RuntimeGone | Runtime { .. } | Unavailable { .. } => {
+            StatusCode::SERVICE_UNAVAILABLE
+        }
+        NoCredential | Cancelled | ShuttingDown => StatusCode::SERVICE_UNAVAILABLE,
+        Silent(_) | TimedOut(_) => StatusCode::GATEWAY_TIMEOUT,
+        SlowReader | Other(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        _ => StatusCode::BAD_GATEWAY,
+    }
+}
