@@ -11,7 +11,7 @@ use tokio::io::AsyncReadExt;
 use tokio::process::{self, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::task::JoinHandle;
 
-use super::server::Settings;
+use super::settings::Settings;
 
 /// What any program needs to find its files and the network.
 const PASSED: &str = "PATH HOME USER LOGNAME SHELL TERM LANG LC_ALL TZ TMPDIR TEMP TMP \

@@ -1,5 +1,6 @@
 //! `mcp.json`, as VS Code, Claude and the Copilot CLI write it.
 
+use std::collections::HashSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -11,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::McpTools;
-use super::server::Target;
+use super::settings::Target;
 
 /// Claude keeps its history in the same file as its servers, so the limit is generous.
 const MAX_FILE_BYTES: usize = 64 << 20;
@@ -27,16 +28,20 @@ pub(super) fn read(path: &Path, variables: Variables) -> Result<Vec<McpTools>> {
         .map_err(|fault| wrong(fault.to_string()))?;
     let is_entry = |it: &Value| ["command", "url"].iter().any(|key| it[key].is_string());
     let is_bare = root.as_object().is_some_and(|it| !it.is_empty() && it.values().all(is_entry));
-    let lists = [&root["servers"], &root["mcpServers"], &root["mcp"]["servers"]];
+    let workspace = workspace(path)?;
+    // Claude's own file keeps a project's servers under its path, and those come first.
+    let project = &root["projects"][&*workspace.to_string_lossy()]["mcpServers"];
+    let lists = [project, &root["servers"], &root["mcpServers"], &root["mcp"]["servers"]];
     let lists = if is_bare { vec![&root] } else { lists.to_vec() };
     let lists = Vec::from_iter(lists.into_iter().filter_map(Value::as_object));
     if lists.is_empty() {
         return Err(wrong("it has no object `servers` or `mcpServers`".into()));
     }
     let inputs = root.get("inputs").unwrap_or(&root["mcp"]["inputs"]);
-    let file = File { workspace: workspace(path)?, inputs, variables };
+    let file = File { workspace, inputs, variables };
     let is_on = |entry: &Value| entry["disabled"] != true && entry["enabled"] != false;
-    let entries = lists.into_iter().flatten().filter(|(_, entry)| is_on(entry));
+    let mut names = HashSet::new();
+    let entries = lists.into_iter().flatten().filter(|(name, it)| names.insert(*name) && is_on(it));
     let unusable = |why| McpTools::new(Target::Unusable(format!("in {}, {why}", path.display())));
     Ok(entries
         .map(|(name, entry)| file.server(entry).unwrap_or_else(unusable).named(name))
@@ -100,9 +105,11 @@ impl File<'_> {
         };
         if !entry["timeout"].is_null() {
             let milliseconds = self.expand(&scalar(&entry["timeout"], "timeout")?)?;
-            let milliseconds = milliseconds.trim().parse().ok().filter(|it: &f64| *it > 0.0);
+            let milliseconds = milliseconds.trim().parse().ok().filter(|it: &f64| *it >= 1e3);
             let timeout = milliseconds.and_then(|it| Duration::try_from_secs_f64(it / 1e3).ok());
-            server = server.timeout(timeout.ok_or("`timeout` must be a number of milliseconds")?);
+            // Other programs' files give seconds under the same key.
+            let wrong = "`timeout` must be a number of milliseconds, 1000 or more";
+            server = server.timeout(timeout.ok_or(wrong)?);
         }
         Ok(match &entry["tools"] {
             Value::Null => server,
@@ -177,9 +184,26 @@ fn scalar(value: &Value, key: &str) -> Checked<String> {
     }
 }
 
+/// As in VS Code, and unlike in a shell or the dotenv crates, `$` and `\` in a value are plain text.
 fn env_file(path: &Path) -> Checked<Vec<(String, String)>> {
     let wrong = |why: &str| format!("its `envFile` {} cannot be read: {why}", path.display());
     let text = read_text(path).map_err(|why| wrong(&why))?;
-    let pairs = dotenvy::from_read_iter(text.as_bytes()).collect::<Result<_, _>>();
-    pairs.map_err(|_| wrong("each line must be NAME=value, with quotes around a value with spaces"))
+    let lines = text.lines().map(str::trim).zip(1..);
+    let lines = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
+    let malformed = |number: usize| wrong(&format!("line {number} is not NAME=value"));
+    lines.map(|(line, number)| assignment(line).ok_or_else(|| malformed(number))).collect()
+}
+
+fn assignment(line: &str) -> Option<(String, String)> {
+    let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
+    let value = match value.trim_start().split_at_checked(1) {
+        Some((quote @ ("\"" | "'"), rest)) => {
+            let is_end =
+                |at: &usize| matches!(rest[at + 1..].trim_start().chars().next(), None | Some('#'));
+            let inner = &rest[..rest.match_indices(quote).map(|(at, _)| at).find(is_end)?];
+            if quote == "'" { inner.into() } else { inner.replace("\\n", "\n") }
+        }
+        _ => value.split(" #").next()?.trim().into(),
+    };
+    Some((name.trim().into(), value))
 }

@@ -70,6 +70,10 @@ impl Connection {
         Arc::downgrade(&self.signals.list.lock())
     }
 
+    pub(super) fn outdate_list(&self) {
+        *self.signals.list.lock() = Arc::default();
+    }
+
     /// Emits the request's progress on `cx`. Dropping the future cancels it at the server.
     pub(super) async fn send(
         &self,

@@ -105,11 +105,16 @@ pub(super) fn add_resource(content: &mut Input, resource: ResourceContents) {
     }
 }
 
-fn add_file(content: &mut Input, name: &str, media_type: &str, data: String) {
+fn add_file(content: &mut Input, name: &str, media_type: &str, mut data: String) {
+    // Some encoders break base64 into lines.
+    data.retain(|c| !c.is_ascii_whitespace());
+    let Ok(bytes) = BASE64_STANDARD.decode(&data) else {
+        return add_text(content, format!("[Left out: {name}, which is not valid base64.]"));
+    };
     let media_type = media_type.split(';').next().unwrap_or("").trim().to_ascii_lowercase();
     let is_text = media_type.starts_with("text/")
         || ["json", "xml", "yaml"].iter().any(|end| media_type.ends_with(end));
-    match is_text.then(|| String::from_utf8(BASE64_STANDARD.decode(&data).ok()?).ok()).flatten() {
+    match is_text.then(|| String::from_utf8(bytes).ok()).flatten() {
         Some(text) => add_text(content, text),
         None => content.attachments.push(Attachment::base64(name, media_type, data)),
     }

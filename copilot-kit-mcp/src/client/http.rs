@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use copilot_kit_core::{Error, Result};
 use futures::future::BoxFuture;
@@ -10,7 +11,7 @@ use futures::stream::BoxStream;
 use http::header::AUTHORIZATION;
 use http::{HeaderName, HeaderValue, StatusCode};
 use reqwest::redirect::Policy;
-use rmcp::model::{ClientJsonRpcMessage, GetExtensions};
+use rmcp::model::{ClientJsonRpcMessage, GetExtensions, ServerJsonRpcMessage};
 use rmcp::transport::common::client_side_sse::ExponentialBackoff;
 use rmcp::transport::streamable_http_client::{
     StreamableHttpClient, StreamableHttpClientTransport, StreamableHttpClientTransportConfig,
@@ -19,6 +20,7 @@ use rmcp::transport::streamable_http_client::{
 use sse_stream::Sse;
 use url::{Host, Url};
 
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_REDIRECTS: usize = 5;
 const MAX_REQUESTS_AT_ONCE: usize = 1024;
 /// How often a broken event stream is resumed.
@@ -68,7 +70,7 @@ pub(super) fn client(url: &Url) -> Result<reqwest::Client> {
         let is_near = attempt.url().origin() == origin && attempt.previous().len() <= MAX_REDIRECTS;
         if keeps_body && is_near { attempt.follow() } else { attempt.stop() }
     });
-    let builder = reqwest::Client::builder().redirect(redirects);
+    let builder = reqwest::Client::builder().redirect(redirects).connect_timeout(CONNECT_TIMEOUT);
     let builder = builder.user_agent(concat!("copilot-kit/", env!("CARGO_PKG_VERSION")));
     if is_loopback(url) { builder.no_proxy() } else { builder }.build().map_err(Error::other)
 }
@@ -123,15 +125,26 @@ impl StreamableHttpClient for Sender {
         headers: Headers,
     ) -> HttpResult<StreamableHttpPostResponse> {
         let mut headers = self.authorize(headers).await?;
-        let own: Option<&Arc<Headers>> = match &message {
-            ClientJsonRpcMessage::Request(sent) => sent.request.extensions().get(),
-            ClientJsonRpcMessage::Notification(sent) => sent.notification.extensions().get(),
-            _ => None,
+        let (id, own): (_, Option<&Arc<Headers>>) = match &message {
+            ClientJsonRpcMessage::Request(sent) => {
+                (Some(sent.id.clone()), sent.request.extensions().get())
+            }
+            ClientJsonRpcMessage::Notification(sent) => {
+                (None, sent.notification.extensions().get())
+            }
+            _ => (None, None),
         };
         let own = own.cloned().or_else(|| self.handshake.upgrade());
         headers.extend(own.into_iter().flat_map(Arc::unwrap_or_clone));
         self.has_session.fetch_or(session.is_some(), Ordering::Relaxed);
-        self.client.post_message(uri, message, session, None, headers).await.map_err(without_url)
+        let mut answer = self.client.post_message(uri, message, session, None, headers).await;
+        // Some servers give a refusal an id of their own, and the request would wait on for its answer.
+        if let Ok(StreamableHttpPostResponse::Json(ServerJsonRpcMessage::Error(refusal), _)) =
+            &mut answer
+        {
+            refusal.id = id;
+        }
+        answer.map_err(without_url)
     }
 
     async fn delete_session(

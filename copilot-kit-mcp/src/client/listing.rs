@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Once, Weak};
 use std::time::{Duration, Instant};
 
-use copilot_kit_core::{Context, Error, Result, Tool, ToolOutput};
+use copilot_kit_core::{Context, Error, Owner, Result, Tool, ToolOutput};
 use parking_lot::Mutex;
 use rmcp::model::{
     self, CallToolRequest, CallToolRequestParams, ClientRequest, ListToolsRequest, ServerPeerInfo,
@@ -13,7 +13,8 @@ use rmcp::model::{
 };
 use serde_json::Value;
 
-use super::server::{Server, Target};
+use super::server::Server;
+use super::settings::Target;
 use super::{McpError, content, resources};
 
 /// How long a call may take while it reports progress.
@@ -70,6 +71,8 @@ struct Snapshot {
     /// What the server said of each of the first `tools`.
     declared: Vec<model::Tool>,
     tools: Vec<Tool>,
+    /// Whose turn asked for it.
+    owner: Owner,
     at: Instant,
     mark: Weak<()>,
 }
@@ -91,13 +94,14 @@ impl Listing {
         if let Some(last) = last.as_ref().filter(|last| !last.tools.is_empty())
             && last.at.elapsed() < self.policy.cache
             && last.mark.strong_count() > 0
+            && (server.settings.turn_headers.is_empty() || last.owner == *cx.owner())
         {
             return Ok(last.tools.clone());
         }
         let connection = server.connection(cx).await?;
         let (at, mark, info) = (Instant::now(), connection.list_mark(), &connection.info);
         let mut declared = match list(server, cx).await {
-            Err(error) if info.capabilities.tools.is_none() && is_rejection(&error) => Vec::new(),
+            Err(error) if info.capabilities.tools.is_none() && is_unknown(&error) => Vec::new(),
             listed => listed?,
         };
         self.checked.call_once(|| self.warn_of_unmatched(&server.settings.name, &declared));
@@ -124,7 +128,9 @@ impl Listing {
         if tools.is_empty() {
             tracing::warn!("the MCP server `{}` offers no tool", server.settings.name);
         }
-        *self.last.lock() = Some(Arc::new(Snapshot { declared, tools: tools.clone(), at, mark }));
+        let owner = cx.owner().clone();
+        let snapshot = Snapshot { declared, tools: tools.clone(), owner, at, mark };
+        *self.last.lock() = Some(Arc::new(snapshot));
         Ok(tools)
     }
 
@@ -141,9 +147,8 @@ impl Listing {
     }
 }
 
-fn is_rejection(error: &Error) -> bool {
-    let code = model::ErrorCode::METHOD_NOT_FOUND.0;
-    matches!(error.downcast_ref(), Some(McpError::Rejected { code: given, .. }) if *given == code)
+fn is_unknown(error: &Error) -> bool {
+    error.downcast_ref().is_some_and(McpError::is_unknown_method)
 }
 
 async fn list(server: &Server, cx: &Context) -> Result<Vec<model::Tool>> {

@@ -10,6 +10,7 @@ mod listing;
 mod resources;
 mod server;
 mod servers;
+mod settings;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -28,10 +29,11 @@ pub use self::error::McpError;
 #[cfg(feature = "toolbox")]
 pub(crate) use self::http::is_loopback;
 use self::listing::{Listing, Names, Policy};
-#[cfg(feature = "toolbox")]
-pub(crate) use self::server::Dialect;
-use self::server::{Server, Settings, Target};
+use self::server::Server;
 pub use self::servers::McpServers;
+#[cfg(feature = "toolbox")]
+pub(crate) use self::settings::Dialect;
+use self::settings::{Settings, Target};
 
 /// The tools of one MCP server, and its resources and prompts.
 ///
@@ -48,6 +50,7 @@ pub use self::servers::McpServers;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
+#[must_use]
 pub struct McpTools {
     server: Arc<Server>,
     listing: Arc<Listing>,
@@ -109,8 +112,8 @@ impl McpTools {
     }
 
     /// Sends a fixed bearer key with every HTTP request.
-    pub fn key(self, key: impl AsRef<str>) -> Self {
-        self.header("authorization", format!("Bearer {}", key.as_ref().trim()))
+    pub fn key(self, key: impl Into<String>) -> Self {
+        self.header("authorization", format!("Bearer {}", key.into().trim()))
     }
 
     /// Asks `token` for a bearer token before every HTTP request.
@@ -177,7 +180,7 @@ impl McpTools {
     }
 
     /// Keeps the tool list for this long, or until the server announces a change. By default each
-    /// turn asks for it. Use it only where all users get the same list.
+    /// turn asks for it. With [`turn_headers`](Self::turn_headers), no owner gets another's list.
     pub fn cache(self, lifetime: Duration) -> Self {
         self.policy(|policy| policy.cache = lifetime)
     }

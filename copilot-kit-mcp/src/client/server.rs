@@ -1,105 +1,30 @@
-//! A server as its client sees it: how to reach it, its connections, and what may be tried again.
+//! A server as its client sees it: its connections, and what may be tried again.
 
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
-use copilot_kit_core::{Answer, Context, Error, ErrorKind, Need, Result, ToolOutput};
+use copilot_kit_core::{Answer, Context, Error, ErrorKind, Need, Result};
 use parking_lot::Mutex;
 use rmcp::ClientLifecycleMode;
 use rmcp::model::{
-    self, CallToolResult, ClientRequest, PaginatedRequestParams, ProtocolVersion, ServerPeerInfo,
-    ServerResult,
+    ClientRequest, PaginatedRequestParams, ProtocolVersion, ServerPeerInfo, ServerResult,
 };
 use rmcp::transport::async_rw::AsyncRwTransport;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use url::Url;
 
+use super::McpError;
 use super::child::Child;
 use super::connection::Connection;
-use super::http::{self, Headers, Sender, Token};
-use super::{McpError, content};
+use super::http::{self, Headers, Sender};
+use super::settings::{Settings, Target};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 /// How many owners keep a session. Past it, the one that was used longest ago is closed.
 const MAX_SESSIONS: usize = 256;
 const MAX_ITEMS: usize = 20_000;
 const MAX_PAGES: usize = 2_000;
 /// How often one request asks for consent that is approved, but that the server has not seen.
 const MAX_CONSENT_ROUNDS: usize = 5;
-
-type TurnHeaders = Arc<dyn Fn(&Context) -> Vec<(String, String)> + Send + Sync>;
-
-/// What a kind of server adds to MCP.
-pub(crate) trait Dialect: Send + Sync {
-    /// Whether the server says that each call of `tool` must be approved.
-    fn needs_approval(&self, _tool: &model::Tool) -> bool {
-        false
-    }
-
-    fn output(&self, result: CallToolResult) -> ToolOutput {
-        content::to_output(result)
-    }
-
-    /// The consents for whose lack a request was not run.
-    fn consents(&self, _error: &McpError) -> Vec<Need> {
-        Vec::new()
-    }
-}
-
-struct Plain;
-
-impl Dialect for Plain {}
-
-#[derive(Clone)]
-pub(super) enum Target {
-    Http(Url),
-    Child(OsString, Vec<OsString>),
-    /// Why it cannot be reached. That is an error only once it is used.
-    Unusable(String),
-}
-
-#[derive(Clone)]
-pub(super) struct Settings {
-    pub(super) target: Target,
-    pub(super) name: String,
-    pub(super) is_named: bool,
-    pub(super) timeout: Duration,
-    pub(super) dialect: &'static dyn Dialect,
-    pub(super) headers: Vec<(String, String)>,
-    pub(super) token: Option<Token>,
-    pub(super) turn_headers: Vec<TurnHeaders>,
-    pub(super) env: Vec<(OsString, OsString)>,
-    pub(super) folder: Option<PathBuf>,
-}
-
-impl Settings {
-    pub(super) fn new(target: Target) -> Self {
-        // A path, a query or an argument can hold a secret, so none is in the name.
-        let name = match &target {
-            Target::Http(url) => url[url::Position::BeforeHost..url::Position::AfterPort].into(),
-            Target::Child(program, _) => {
-                Path::new(program).file_name().unwrap_or_default().to_string_lossy().into()
-            }
-            Target::Unusable(_) => "mcp".into(),
-        };
-        Self {
-            target,
-            name,
-            is_named: false,
-            timeout: DEFAULT_TIMEOUT,
-            dialect: &Plain,
-            headers: Vec::new(),
-            token: None,
-            turn_headers: Vec::new(),
-            env: Vec::new(),
-            folder: None,
-        }
-    }
-}
 
 pub(super) struct Server {
     pub(super) settings: Settings,
@@ -163,7 +88,7 @@ impl Server {
     }
 
     fn failure(&self, cause: McpError) -> Error {
-        cause.of(&self.settings.name)
+        cause.of(&self.settings.name, false)
     }
 
     /// Does `work`, and again once the user has given each consent that it lacked.
@@ -204,19 +129,19 @@ impl Server {
                 McpError::Unreachable(_) | McpError::Lost(_) => {
                     (connection.child.is_some(), only_reads || cause.is_unsent())
                 }
-                // Many servers answer a session that they forgot with 400, not 404.
-                McpError::Rejected { .. } | McpError::BadAnswer(_) => {
-                    let is_suspect = is_listing && connection.has_session;
-                    (is_suspect, is_suspect)
+                _ if connection.has_session && cause.may_mean_no_session() => {
+                    // Only a listing can tell, so a cached list must not keep one from being sent.
+                    connection.outdate_list();
+                    (is_listing, is_listing)
                 }
                 McpError::Silent(_) => (is_listing, false),
-                McpError::Unauthorized => (false, false),
+                _ => (false, false),
             };
             if is_broken {
                 self.open.lock().retain(|open| !Arc::ptr_eq(open, &connection));
             }
             if !(may_repeat && std::mem::take(&mut is_first)) {
-                return Err(self.failure(cause));
+                return Err(cause.of(&self.settings.name, !only_reads));
             }
         }
     }
@@ -239,10 +164,12 @@ impl Server {
             return Ok(connection);
         }
         let connecting = async {
-            let _one_at_a_time = self.connecting.lock().await;
+            let turn = self.connecting.lock().await;
             if let Some(connection) = self.find(cx) {
                 return Ok(connection);
             }
+            // Where each owner has a session, none need wait for another's handshake.
+            let _turn = self.open.lock().is_empty().then_some(turn);
             let connection = match self.open(ClientLifecycleMode::Initialize, cx).await {
                 Err(error) if error.downcast_ref().is_some_and(McpError::refuses_handshake) => {
                     let preferred_versions = vec![ProtocolVersion::LATEST];
@@ -253,6 +180,9 @@ impl Server {
                 opened => opened?,
             };
             let (connection, mut open) = (Arc::new(connection), self.open.lock());
+            if let Some(first) = open.iter().find(|it| it.owner == connection.owner) {
+                return Ok(first.clone());
+            }
             if open.len() >= MAX_SESSIONS {
                 open.remove(0);
             }

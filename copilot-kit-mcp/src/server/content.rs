@@ -1,20 +1,14 @@
 //! A tool's outcome, as MCP's content.
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use copilot_kit_core::{Attachment, ErrorKind, Need, Passage, Result, ToolOutput};
+use copilot_kit_core::{Attachment, Error, ErrorKind, Need, Passage, Result, ToolOutput};
 use rmcp::model::{CallToolResult, ContentBlock, MetaObject, ResourceContents, TextContent};
 use serde_json::json;
 
 use crate::PASSAGE_KEY;
 
 pub(super) fn to_result(outcome: Result<ToolOutput>) -> CallToolResult {
-    let output = outcome.unwrap_or_else(|error| match error.kind() {
-        ErrorKind::Paused { requests } => {
-            let needs = Vec::from_iter(requests.iter().map(|request| unmet(&request.need)));
-            ToolOutput::error(needs.join("\n"))
-        }
-        _ => ToolOutput::error(error.to_string()),
-    });
+    let output = outcome.unwrap_or_else(|error| ToolOutput::error(explain(&error)));
     let ToolOutput { text, images, passages, failed, .. } = output;
     let has_text = !text.is_empty() || (images.is_empty() && passages.is_empty());
     let blocks = has_text.then(|| ContentBlock::text(text)).into_iter();
@@ -23,7 +17,16 @@ pub(super) fn to_result(outcome: Result<ToolOutput>) -> CallToolResult {
     (if failed { CallToolResult::error } else { CallToolResult::success })(blocks.collect())
 }
 
-/// A call cannot pause, so it says what it lacked.
+/// A request cannot pause, so it says what it lacked.
+pub(super) fn explain(error: &Error) -> String {
+    match error.kind() {
+        ErrorKind::Paused { requests } => {
+            Vec::from_iter(requests.iter().map(|request| unmet(&request.need))).join("\n")
+        }
+        _ => error.to_string(),
+    }
+}
+
 fn unmet(need: &Need) -> String {
     match need {
         Need::Approval { call } => {

@@ -41,7 +41,7 @@ pub(super) async fn answer(handler: &Handler, head: &Parts, body: &[u8]) -> Opti
     // A client that hangs up drops this future.
     let cancellation = CancellationToken::new();
     let _cancelled_at_the_end = cancellation.clone().drop_guard();
-    let cx = handler.context(Some(head.clone()), cancellation).ok()?;
+    let cx = handler.context(Some(head.clone()), cancellation);
     let Call { id, params: Params { name, arguments, .. }, .. } = call;
     let result = handler.call(ToolCall::new(id.to_string(), name, arguments.into()), cx, None);
     let mut result = ServerResult::CallToolResult(result.await.ok()?);

@@ -1,6 +1,6 @@
 //! Answers MCP's requests, on any transport.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use copilot_kit_core::{CancellationToken, Context, EventKind, Owner, Tool, ToolCall, ToolOutput};
@@ -25,9 +25,12 @@ const PROGRESS_QUEUE: usize = 64;
 
 type Asked = RequestContext<RoleServer>;
 
-/// The span of the HTTP request, among its extensions.
+/// Who makes an HTTP request, and its span. It is among the request's extensions.
 #[derive(Clone)]
-pub(super) struct RequestSpan(pub(super) Span);
+pub(super) struct Caller {
+    pub(super) owner: Owner,
+    pub(super) span: Span,
+}
 
 #[derive(Clone)]
 pub(super) struct Handler(pub(super) Arc<McpServer>);
@@ -48,13 +51,19 @@ impl ServerHandler for Handler {
         if page.is_some_and(|page| page.cursor.is_some_and(|cursor| !cursor.is_empty())) {
             return Err(ErrorData::invalid_params("the cursor is unknown", None));
         }
-        let cx = self.context(asked.extensions.remove(), asked.ct)?;
+        let cx = self.context(asked.extensions.remove(), asked.ct);
         let lists = self.lists(&cx).instrument(parent(&cx)).await?;
         let declare = |(name, tool): (String, &Tool)| {
-            let schema = tool.schema().as_object().cloned().unwrap_or_default();
-            model::Tool::new(name, tool.description().to_owned(), schema)
+            let Some(schema) = tool.schema().as_object().filter(|it| it["type"] == "object") else {
+                let why = format!("the arguments of `{name}` must be an object, such as a struct");
+                return Err(ErrorData::internal_error(why, None));
+            };
+            Ok(model::Tool::new(name, tool.description().to_owned(), schema.clone()))
         };
-        Ok(ListToolsResult::with_all_items(self.named(&lists).map(declare).collect()))
+        self.named(&lists)
+            .map(declare)
+            .collect::<Result<_, _>>()
+            .map(ListToolsResult::with_all_items)
     }
 
     async fn call_tool(
@@ -62,7 +71,7 @@ impl ServerHandler for Handler {
         request: CallToolRequestParams,
         mut asked: Asked,
     ) -> Result<CallToolResponse, ErrorData> {
-        let cx = self.context(asked.extensions.remove(), asked.ct)?;
+        let cx = self.context(asked.extensions.remove(), asked.ct);
         let arguments = Value::Object(request.arguments.unwrap_or_default());
         let call = ToolCall::new(asked.id.to_string(), request.name, arguments);
         let listener = asked.meta.get_progress_token().map(|token| (token, &asked.peer));
@@ -115,48 +124,52 @@ impl Handler {
         &self,
         request: Option<Parts>,
         cancellation: CancellationToken,
-    ) -> Result<Context, ErrorData> {
+    ) -> Context {
         let mut cx = Context::default();
         if let Some(request) = request {
-            let owner = self.0.owner.as_ref().map_or(Ok(Owner::default()), |of| of(&request));
-            let owner = owner.and_then(|owner| owner.validate().map(|()| owner));
-            let owner =
-                owner.map_err(|error| ErrorData::invalid_request(error.to_string(), None))?;
+            let caller = request.extensions.get::<Caller>();
+            let owner = caller.map(|caller| caller.owner.clone()).unwrap_or_default();
             cx = Context::new(owner).with_values(request.extensions).with_value(request.headers);
         }
         if let Some(answer) = self.0.on_request.clone() {
             cx = cx.with_on_request(move |request| answer(request));
         }
-        Ok(cx.with_cancellation(cancellation))
+        cx.with_cancellation(cancellation)
     }
 
     /// The tools of each source.
     async fn lists(&self, cx: &Context) -> Result<Vec<Vec<Tool>>, ErrorData> {
         let listing = self.0.sources.iter().map(|source| async move {
             source.tools(cx).await.map_err(|error| {
-                let message = format!("the tool source `{}` failed: {error}", source.name());
+                let (name, cause) = (source.name(), content::explain(&error));
+                let message = format!("the tool source `{name}` failed: {cause}");
                 ErrorData::internal_error(message, None)
             })
         });
         try_join_all(listing).await
     }
 
-    /// Each tool, under a name that no other has. The first with a name keeps it.
+    /// Each tool, under a name that no other has. A name that two sources have goes to neither, so
+    /// that it cannot pass from one to the other between a client's listing and its call.
     fn named<'a>(&'a self, lists: &'a [Vec<Tool>]) -> impl Iterator<Item = (String, &'a Tool)> {
-        let listed = self.0.sources.iter().map(|source| source.name()).zip(lists);
-        let all = [(&*self.0.name, &self.0.tools)].into_iter().chain(listed);
+        let listed = self.0.sources.iter().map(|source| Some(source.name())).zip(lists);
+        let all = [(None, &self.0.tools)].into_iter().chain(listed);
         let all = all.flat_map(|(source, tools)| tools.iter().map(move |tool| (source, tool)));
-        let mut taken = HashSet::<String>::from_iter(all.clone().map(|(_, it)| it.name().into()));
-        let mut seen = HashSet::new();
+        let mut claims = HashMap::<String, usize>::new();
+        all.clone().for_each(|(_, tool)| *claims.entry(tool.name().into()).or_default() += 1);
+        let mut own = HashSet::new();
         all.map(move |(source, tool)| {
-            if seen.insert(tool.name()) {
+            if claims[tool.name()] == 1 || (source.is_none() && own.insert(tool.name())) {
                 return (tool.name().into(), tool);
             }
+            let source = source.unwrap_or(&self.0.name);
             let source = source.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
             let longer = format!("{source}_{}", tool.name());
             let numbered = (2..).map(|number| format!("{longer}_{number}"));
             let mut names = [longer.clone()].into_iter().chain(numbered);
-            (names.find(|name| taken.insert(name.clone())).unwrap_or_default(), tool)
+            let name = names.find(|name| !claims.contains_key(name)).unwrap_or_default();
+            claims.insert(name.clone(), 1);
+            (name, tool)
         })
     }
 
@@ -166,14 +179,17 @@ impl Handler {
             return Ok(own.clone());
         }
         let lists = self.lists(cx).await?;
-        let renamed = || self.named(&lists).find(|(given, _)| given == name).map(|(_, tool)| tool);
+        let found = match Vec::from_iter(lists.iter().flatten().filter(has_name))[..] {
+            [only] => Some(only),
+            _ => self.named(&lists).find(|(given, _)| given == name).map(|(_, tool)| tool),
+        };
         let unknown = || ErrorData::invalid_params(format!("there is no tool `{name:.128}`"), None);
-        lists.iter().flatten().find(has_name).or_else(renamed).cloned().ok_or_else(unknown)
+        found.cloned().ok_or_else(unknown)
     }
 }
 
 fn parent(cx: &Context) -> Span {
-    cx.value::<RequestSpan>().map_or_else(Span::current, |span| span.0.clone())
+    cx.value::<Caller>().map_or_else(Span::current, |caller| caller.span.clone())
 }
 
 /// Calls a tool, and sends the client its progress, all before the result.

@@ -6,14 +6,15 @@ use std::task::{Context, Poll};
 
 use axum::body::{Body, Bytes, HttpBody};
 use axum::response::{IntoResponse, Response};
-use copilot_kit_core::{BoxError, Guarded};
+use copilot_kit_core::{BoxError, Guarded, Owner};
 use futures::future::{BoxFuture, FutureExt};
 use http::{Method, Request, StatusCode};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use tower::{Layer, Service};
+use tracing::Span;
 
-use super::handler::{Handler, RequestSpan};
+use super::handler::{Caller, Handler};
 use super::{McpServer, direct};
 
 /// An [`McpServer`] as a tower service. It keeps no sessions, so any replica can take any request.
@@ -28,17 +29,7 @@ impl std::fmt::Debug for McpService {
 
 impl McpService {
     pub(super) fn new(server: McpServer) -> Self {
-        // The guard checks the host, the origin and the body's size.
-        let config = StreamableHttpServerConfig::default()
-            .disable_allowed_hosts()
-            .with_max_request_body_bytes(usize::MAX)
-            .with_legacy_session_mode(false)
-            .with_json_response(!server.always_streams);
-        let (guard, handler) = (server.guard.clone(), Handler(Arc::new(server)));
-        let shared = handler.clone();
-        let service =
-            StreamableHttpService::new(move || Ok(shared.clone()), Arc::default(), config);
-        Self(guard.layer(Stateless { handler, service: Arc::new(service) }))
+        Self(server.guard.clone().layer(Stateless::new(server)))
     }
 }
 
@@ -59,10 +50,27 @@ where
     }
 }
 
+/// The service without its guard.
 #[derive(Clone)]
-struct Stateless {
+pub(super) struct Stateless {
     handler: Handler,
     service: Arc<StreamableHttpService<Handler, NeverSessionManager>>,
+}
+
+impl Stateless {
+    pub(super) fn new(server: McpServer) -> Self {
+        // The guard checks the host, the origin and the body's size.
+        let config = StreamableHttpServerConfig::default()
+            .disable_allowed_hosts()
+            .with_max_request_body_bytes(usize::MAX)
+            .with_legacy_session_mode(false)
+            .with_json_response(!server.always_streams);
+        let handler = Handler(Arc::new(server));
+        let shared = handler.clone();
+        let service =
+            StreamableHttpService::new(move || Ok(shared.clone()), Arc::default(), config);
+        Self { handler, service: Arc::new(service) }
+    }
 }
 
 impl Service<Request<Body>> for Stateless {
@@ -74,7 +82,7 @@ impl Service<Request<Body>> for Stateless {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
         let Self { handler, service } = self.clone();
         let answering = async move {
             // No session is ever made, so any id is unknown, and its client must start anew.
@@ -82,9 +90,16 @@ impl Service<Request<Body>> for Stateless {
             {
                 return (StatusCode::NOT_FOUND, "The session is unknown.").into_response();
             }
-            request.extensions_mut().insert(RequestSpan(tracing::Span::current()));
+            let (mut head, body) = request.into_parts();
+            let owner = match &handler.0.identify {
+                Some(identify) => identify(head.clone()).await,
+                None => Ok(Owner::default()),
+            };
+            match owner {
+                Ok(owner) => head.extensions.insert(Caller { owner, span: Span::current() }),
+                Err(refusal) => return refusal,
+            };
             // Reading fails at the guard's limit, or when nobody is left to read the answer.
-            let (head, body) = request.into_parts();
             let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else {
                 return (StatusCode::PAYLOAD_TOO_LARGE, "The body is too large.").into_response();
             };

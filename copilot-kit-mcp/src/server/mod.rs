@@ -9,7 +9,10 @@ mod http;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use ::http::StatusCode;
 use ::http::request::Parts;
+use axum::extract::FromRequestParts;
+use axum::response::{IntoResponse, Response};
 use copilot_kit_core::{
     AgentPattern, Answer, Error, Guard, Owner, Request, Result, Retriever, Tool, ToolSource,
 };
@@ -19,8 +22,9 @@ use rmcp::service::ServerInitializeError;
 
 use self::handler::Handler;
 pub use self::http::McpService;
+use self::http::Stateless;
 
-type OwnerOf = Arc<dyn Fn(&Parts) -> Result<Owner> + Send + Sync>;
+type Identify = Arc<dyn Fn(Parts) -> BoxFuture<'static, Result<Owner, Response>> + Send + Sync>;
 type OnRequest = Arc<dyn Fn(Request) -> BoxFuture<'static, Answer> + Send + Sync>;
 
 /// An MCP server. Its tools are the same [`Tool`]s that an agent takes.
@@ -36,6 +40,7 @@ type OnRequest = Arc<dyn Fn(Request) -> BoxFuture<'static, Answer> + Send + Sync
 /// }
 /// ```
 #[derive(Clone)]
+#[must_use]
 pub struct McpServer {
     name: String,
     version: String,
@@ -43,7 +48,7 @@ pub struct McpServer {
     tools: Vec<Tool>,
     sources: Vec<Arc<dyn ToolSource>>,
     on_request: Option<OnRequest>,
-    owner: Option<OwnerOf>,
+    identify: Option<Identify>,
     guard: Guard,
     always_streams: bool,
 }
@@ -64,7 +69,7 @@ impl McpServer {
             tools: Vec::new(),
             sources: Vec::new(),
             on_request: None,
-            owner: None,
+            identify: None,
             guard: Guard::new(),
             always_streams: false,
         }
@@ -87,7 +92,7 @@ impl McpServer {
     }
 
     /// Serves a source's tools. It is asked on every request, with the caller's context. A tool
-    /// whose name an earlier one has gets its source's name in front.
+    /// whose name another has gets its source's name in front.
     pub fn tools(mut self, source: impl ToolSource) -> Self {
         self.sources.push(Arc::new(source));
         self
@@ -121,13 +126,39 @@ impl McpServer {
         }
     }
 
-    /// Says whose HTTP request this is. An error refuses it. Without this, every caller acts as
-    /// the application itself.
+    /// Tells who calls over HTTP. `hook` takes an axum extractor, or a tuple of them, and returns
+    /// an [`Owner`], or the status to refuse the request with. Without it, every caller acts as the
+    /// application itself.
     ///
     /// Either way, a tool's [values](copilot_kit_core::Context::value) are the request's
-    /// extensions, such as the claims that your auth layer put there, and its `HeaderMap`.
-    pub fn owner(self, owner: impl Fn(&Parts) -> Result<Owner> + Send + Sync + 'static) -> Self {
-        Self { owner: Some(Arc::new(owner)), ..self }
+    /// extensions, such as the claims that your login layer put there, and its `HeaderMap`.
+    ///
+    /// ```
+    /// use copilot_kit_core::{Owner, axum::Extension};
+    ///
+    /// #[derive(Clone)]
+    /// struct Login(String);
+    ///
+    /// let server = copilot_kit_mcp::McpServer::new("desk")
+    ///     .identify(async |Extension(Login(user))| Ok(Owner::user(user)));
+    /// ```
+    pub fn identify<E, F>(self, hook: impl Fn(E) -> F + Send + Sync + 'static) -> Self
+    where
+        E: FromRequestParts<()> + Send + 'static,
+        F: Future<Output = Result<Owner, StatusCode>> + Send + 'static,
+    {
+        let hook = Arc::new(hook);
+        let identify = move |mut head: Parts| {
+            let hook = hook.clone();
+            let identifying = async move {
+                let given = E::from_request_parts(&mut head, &()).await;
+                let given = given.map_err(IntoResponse::into_response)?;
+                let owner = hook(given).await.map_err(IntoResponse::into_response)?;
+                owner.validate().map(|()| owner).map_err(IntoResponse::into_response)
+            };
+            identifying.boxed()
+        };
+        Self { identify: Some(Arc::new(identify)), ..self }
     }
 
     /// Requires `Authorization: Bearer <key>` over HTTP.
@@ -160,7 +191,7 @@ impl McpServer {
     /// [key](Self::key).
     pub async fn listen(self, address: impl Into<SocketAddr>) -> Result<()> {
         let listener = self.guard.bind(address).await?;
-        Ok(axum::serve(listener, axum::Router::new().route_service("/mcp", self.http())).await?)
+        listener.serve(axum::Router::new().route_service("/mcp", Stateless::new(self))).await
     }
 
     /// Serves one client on stdin and stdout, until stdin ends. Print nothing else to stdout.

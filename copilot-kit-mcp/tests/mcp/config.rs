@@ -69,6 +69,43 @@ async fn files_of_claude_and_the_copilot_cli() {
     assert_eq!(about["cwd"], json!(std::env::current_dir().unwrap()));
 }
 
+#[tokio::test]
+async fn an_env_file_is_read_as_vs_code_reads_it() {
+    let folder = tempdir().unwrap();
+    let lines = r#"
+        A=pa$WORD${HOME}
+        export B = C:\Users\me and you # a comment
+        C="two\nlines # 1" # "a comment"
+        D='\n'
+        E= # none
+    "#;
+    std::fs::write(folder.path().join(".env"), lines).unwrap();
+    let entry = json!({ "command": "node", "args": ["${SCRIPT}"], "envFile": ".env" });
+    let servers = || read(folder.path(), ".mcp.json", json!({ "a": entry }).to_string()).unwrap();
+    let about = call_json(servers().get("a").unwrap(), "about").await;
+    assert_eq!(
+        ["A", "B", "C", "D", "E"].map(|name| &about["env"][name]),
+        ["pa$WORD${HOME}", r"C:\Users\me and you", "two\nlines # 1", r"\n", ""]
+    );
+    std::fs::write(folder.path().join(".env"), "A=1\nB=\"secret").unwrap();
+    assert!(failure(&servers()).await.ends_with("line 2 is not NAME=value"));
+}
+
+#[test]
+fn claudes_own_file_gives_this_projects_servers_first() {
+    let (on, off) = (json!({ "command": "x" }), json!({ "command": "x", "disabled": true }));
+    let here = std::env::current_dir().unwrap().to_str().unwrap().to_owned();
+    let file = json!({
+        "mcpServers": { "everywhere": on, "both": on, "hidden": on },
+        "projects": {
+            here: { "mcpServers": { "both": on, "hidden": off, "local": on } },
+            "elsewhere": { "mcpServers": { "other": on } },
+        },
+    });
+    let servers = read(tempdir().unwrap().path(), ".claude.json", file.to_string()).unwrap();
+    assert_eq!(listed(servers), ["both", "local", "everywhere"]);
+}
+
 #[test]
 fn every_layout_and_encoding_gives_the_same_servers() {
     let (folder, entry) = (tempdir().unwrap(), "{\r\n\"né\": { \"command\": \"x\" }\r\n}");
@@ -98,6 +135,7 @@ async fn a_fault_names_its_cause_and_spares_the_other_servers() {
         (json!({ "command": "node", "args": "secret" }), "`args` must be a list"),
         (json!({ "command": "node", "envFile": "no-such.env" }), "no-such.env cannot be read"),
         (json!({ "url": mock.url, "timeout": "soon" }), "`timeout` must be a number"),
+        (json!({ "url": mock.url, "timeout": 60 }), "milliseconds, 1000 or more"),
         (json!({ "uri": mock.url }), "neither `command` nor `url`"),
     ] {
         let file =

@@ -32,14 +32,37 @@ async fn a_server_that_is_down_is_named_and_used_once_it_is_up() {
 
 #[tokio::test]
 async fn bad_settings_are_named_without_their_values() {
-    let mock = Mock::bent(json!([]), |_| Some(StatusCode::NOT_FOUND.into_response())).await;
-    assert_has(failure(&mock.client()).await, "HTTP 404");
+    let echo = |seen: &Seen| (StatusCode::NOT_FOUND, format!("Cannot POST {}", seen.uri));
+    let mock = Mock::bent(json!([]), move |seen| Some(echo(seen).into_response())).await;
+    let missing = failure(&McpTools::http(format!("{}/secret", mock.url))).await;
+    assert!(missing.contains("HTTP 404") && !missing.contains("secret"), "{missing}");
     assert_has(failure(&McpTools::http("localhost:5300/mcp")).await, "http://host/path");
     let forged = failure(&mock.client().header("x-key", "secret\r\nx-admin: 1")).await;
     assert_eq!(forged, "the header `x-key` holds a character that HTTP forbids");
     let locked = mock.client().token(|| async { Err(Error::other("the vault is locked")) });
     assert_has(failure(&locked).await, "there is no token: the vault is locked");
     assert_eq!(mock.seen("").len(), 1);
+}
+
+#[tokio::test]
+async fn a_host_that_never_answers_does_not_take_the_whole_timeout() {
+    let mute = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let mcp = McpTools::http(format!("https://{}/mcp", mute.local_addr().unwrap()));
+    assert_has(failure(&mcp).await, "cannot connect");
+}
+
+/// As servers on version 1 of the Python SDK give it.
+#[tokio::test]
+async fn a_refusal_under_another_id_ends_its_request() {
+    for method in ["initialize", "tools/call"] {
+        let mock = Mock::bent(json!(["a"]), move |seen| {
+            let error = json!({ "code": -32600, "message": "Bad Request" });
+            let body =
+                axum::Json(json!({ "jsonrpc": "2.0", "id": "server-error", "error": error }));
+            (seen.method() == method).then(|| (StatusCode::BAD_REQUEST, body).into_response())
+        });
+        assert_has(call(&mock.await.client(), "a").await.unwrap_err(), "-32600: Bad Request");
+    }
 }
 
 #[derive(Clone)]
@@ -132,14 +155,80 @@ async fn a_session_that_is_refused_with_400_is_replaced_by_the_next_turn() {
     assert_eq!(call(&mcp, "session").await.unwrap().text, "0");
     first_known.store(1, SeqCst);
     assert_eq!(call(&mcp, "session").await.unwrap().text, "1");
+
+    let cached = mcp.cache(Duration::MAX);
+    assert_eq!(call(&cached, "session").await.unwrap().text, "1");
+    first_known.store(2, SeqCst);
+    assert_has(call(&cached, "session").await.unwrap_err(), "HTTP 400");
+    assert_eq!(call(&cached, "session").await.unwrap().text, "2");
+}
+
+#[tokio::test]
+async fn a_session_outlives_a_busy_server_and_a_method_that_it_lacks() {
+    let lists = AtomicUsize::new(0);
+    let mock = Mock::bent(json!([]), move |seen| match seen.method() {
+        "initialize" => {
+            Some(([("mcp-session-id", "s")], Mock::plain(seen, &json!([]))).into_response())
+        }
+        "tools/list" if lists.fetch_add(1, SeqCst) == 0 => {
+            Some(StatusCode::TOO_MANY_REQUESTS.into_response())
+        }
+        "tools/list" => Some(error(seen, -32601, "Method not found")),
+        _ => None,
+    });
+    let mock = mock.await;
+    let mcp = mock.client();
+    assert_has(failure(&mcp).await, "HTTP 429");
+    assert_has(failure(&mcp).await, "Method not found");
+    assert_eq!(mock.seen("initialize").len(), 1);
+}
+
+fn as_user(mcp: McpTools) -> McpTools {
+    mcp.turn_headers(|cx| cx.owner().user.clone().map(|it| ("x-user", it)))
+}
+
+#[tokio::test]
+async fn a_cached_list_never_goes_to_another_user() {
+    let own = |seen: &Seen| Some(Mock::plain(seen, &json!([seen.header("x-user")])));
+    let mock = Mock::bent(json!([]), own).await;
+    let mcp = as_user(mock.client()).cache(Duration::MAX);
+    for user in ["ann", "ann", "bo"] {
+        assert_eq!(mcp.tools(&Context::new(Owner::user(user))).await.unwrap()[0].name(), user);
+    }
+    assert_eq!(mock.seen("tools/list").len(), 2);
+}
+
+#[tokio::test]
+async fn one_users_stalled_handshake_holds_up_no_other() {
+    let mock = Mock::bent(json!(["a"]), |seen| {
+        let never = Body::from_stream(futures::stream::pending::<Result<String>>());
+        Some(match (seen.method(), seen.header("x-user")?) {
+            ("initialize", "slow") => {
+                ([("content-type", "text/event-stream")], never).into_response()
+            }
+            (_, user) => {
+                ([("mcp-session-id", user)], Mock::plain(seen, &json!(["a"]))).into_response()
+            }
+        })
+    });
+    let mock = mock.await;
+    let mcp = as_user(mock.client());
+    let list = async |user: &str| mcp.tools(&Context::new(Owner::user(user))).await;
+    list("ann").await.unwrap();
+    let other = async {
+        eventually(async || mock.seen("initialize").len() == 2).await;
+        list("bo").await.unwrap();
+    };
+    tokio::select! {
+        ended = list("slow") => panic!("{ended:?}"),
+        () = other => {}
+    }
 }
 
 #[tokio::test]
 async fn users_with_their_own_headers_never_share_a_session() {
     let mock = with_sessions(Arc::default(), StatusCode::NOT_FOUND).await;
-    let personal =
-        mock.client().turn_headers(|cx| cx.owner().user.clone().map(|it| ("x-user", it)));
-    for (mcp, expected) in [(personal, "0101"), (mock.client(), "2222")] {
+    for (mcp, expected) in [(as_user(mock.client()), "0101"), (mock.client(), "2222")] {
         let mut sessions = String::new();
         for cx in ["ann", "bo", "ann", "bo"].map(|user| Context::new(Owner::user(user))) {
             sessions += &mcp.call("session", json!({}), &cx).await.unwrap().text;
@@ -168,6 +257,9 @@ async fn a_call_that_may_have_run_is_never_repeated() {
     assert_eq!(reply.split('|').count(), 5);
     reply.split('|').zip(expected).for_each(|(result, part)| assert_has(result, part));
     assert_eq!(mock.seen("tools/call").len(), 5);
+
+    assert!(!reply.contains("unavailable"), "{reply}");
+    assert_eq!(call(&mock.client(), "cut").await.unwrap_err().advice(), Advice::Skip);
 }
 
 #[tokio::test]

@@ -46,11 +46,21 @@ async fn a_key_is_required_once_it_is_set() {
     let mcp =
         served(McpServer::new("s").tool(says("a", "")).instructions("Be brief.").key("k")).await;
     for refused in [mcp.clone(), mcp.clone().key("wrong")] {
-        assert!(matches!(refused.await.unwrap_err().downcast_ref(), Some(McpError::Unauthorized)));
+        let error = refused.await.unwrap_err();
+        assert!(matches!(error.kind(), ErrorKind::CredentialRefused { .. }), "{error}");
     }
     let mcp = mcp.key("k");
     assert_eq!(names(&mcp).await, ["a"]);
     assert_eq!(mcp.instructions(&Context::default()).await.unwrap().unwrap(), "Be brief.");
+}
+
+#[tokio::test]
+async fn listen_serves_behind_the_guard() {
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    tokio::spawn(McpServer::new("s").key("k").listen(port));
+    let ping = || post(&format!("http://{port}/mcp"), "ping", json!({}));
+    eventually(async || ping().send().await.is_ok()).await;
+    assert_eq!((status(ping()).await, status(ping().bearer_auth("k")).await), (401, 200));
 }
 
 /// A plain call is answered directly, and one with a charset in its type by `rmcp`.
@@ -166,21 +176,21 @@ impl ToolSource for Personal {
     }
 }
 
-fn by_header(request: &http::request::Parts) -> Result<Owner> {
-    let user = request.headers.get("x-user").ok_or(Error::invalid("sign in first"))?;
+async fn by_header(headers: HeaderMap) -> Result<Owner, StatusCode> {
+    let user = headers.get("x-user").ok_or(StatusCode::UNAUTHORIZED)?;
     Ok(Owner::user(user.to_str().unwrap()))
 }
 
 #[tokio::test]
 async fn each_caller_gets_their_own_tools_and_values() {
-    let server = McpServer::new("s").tools(Personal).owner(by_header);
+    let server = McpServer::new("s").tools(Personal).identify(by_header);
     let url = host(routes(server).layer(Extension(Plan("gold")))).await;
     let ann = McpTools::http(&url).header("x-user", "ann");
     assert_eq!(names(&ann).await, ["ann"]);
     assert_eq!(call(&ann, "ann").await.unwrap().text, "gold true");
     let stolen = post(&url, "tools/call", json!({ "name": "ann" })).header("x-user", "bo");
     assert_has(stolen.send().await.unwrap().text().await.unwrap(), "there is no tool `ann`");
-    assert_has(failure(&McpTools::http(&url)).await, "sign in first");
+    assert_has(McpTools::http(&url).await.unwrap_err(), "HTTP 401");
     assert_has(failure(&McpTools::http(&url).header("x-user", "")).await, "the user id is empty");
 }
 
@@ -196,6 +206,23 @@ async fn other_servers_are_served_under_unique_names() {
 
     let broken = served(gateway.tools(McpTools::http("").named("wiki"))).await;
     assert_has(failure(&broken).await, "the tool source `wiki` failed");
+}
+
+#[tokio::test]
+async fn a_name_that_two_sources_have_reaches_neither() {
+    let gateway =
+        McpServer::new("s").tools(vec![says("find", "crm")]).tools(vec![says("find", "wiki")]);
+    let url = host(routes(gateway)).await;
+    assert_eq!(names(&McpTools::http(&url)).await, ["tools_find", "tools_find_2"]);
+    let stale = post(&url, "tools/call", json!({ "name": "find" })).send().await.unwrap();
+    assert_has(stale.text().await.unwrap(), "there is no tool `find`");
+}
+
+#[tokio::test]
+async fn a_tool_that_no_client_could_call_is_named() {
+    let double = tool("double", "", async |number: i64| number * 2);
+    let error = failure(&served(McpServer::new("s").tool(double)).await).await;
+    assert_has(error, "the arguments of `double` must be an object");
 }
 
 struct Handbook;
@@ -230,7 +257,7 @@ async fn a_served_agent_runs_as_its_caller_and_reports_its_steps() {
     });
     let agent = agent.named("help desk").described("Knows the hours").retriever(Handbook);
     let server = McpServer::new("s").agent(agent.tool(who).tool(says("pay", "").approval()));
-    let url = host(routes(server.owner(by_header)).layer(Extension(Plan("gold")))).await;
+    let url = host(routes(server.identify(by_header)).layer(Extension(Plan("gold")))).await;
     let (mcp, (cx, progress)) = (McpTools::http(url).header("x-user", "ann"), watching());
     assert_eq!(mcp.tools(&cx).await.unwrap()[0].description(), "Knows the hours");
 

@@ -244,6 +244,16 @@ async fn other_failures_of_a_source_are_errors() {
 }
 
 #[tokio::test]
+async fn a_gateway_passes_on_the_link_to_consent() {
+    let (_, toolbox) = strict(json!([]), |seen| {
+        Some(source_error(seen, &[("mail", "CONSENT_REQUIRED", "https://consent.test/m")]))
+    })
+    .await;
+    let gateway = served(McpServer::new("s").tools(toolbox)).await;
+    assert_has(failure(&gateway).await, "consent to mail, at https://consent.test/m");
+}
+
+#[tokio::test]
 async fn an_empty_list_is_never_kept() {
     let (mock, toolbox) = strict(json!([]), |_| None).await;
     let toolbox = toolbox.configure(|mcp| mcp.cache(Duration::MAX));

@@ -127,6 +127,16 @@ async fn a_picture_reaches_the_model_as_one_or_as_a_note() {
 }
 
 #[tokio::test]
+async fn a_picture_in_lines_is_read_and_a_broken_one_costs_only_itself() {
+    let image = |data: &str| json!({ "type": "image", "mimeType": "image/png", "data": data });
+    let wrapped = format!("{}\n{}\n", &PNG[..76], &PNG[76..]);
+    let content = json!([{ "type": "text", "text": "Saved." }, image(&wrapped), image("?")]);
+    let output = call(&giving(json!({ "content": content })).await.client(), "get").await.unwrap();
+    assert_eq!(output.text, "Saved.\n[Left out: image, which is not valid base64.]");
+    assert_eq!(output.images, [Attachment::base64("image", "image/png", PNG)]);
+}
+
+#[tokio::test]
 async fn every_kind_of_content_reaches_the_model() {
     let embedded = |resource| json!({ "type": "resource", "resource": resource });
     let content = json!([
