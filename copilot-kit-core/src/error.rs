@@ -91,6 +91,9 @@ pub enum ErrorKind {
     NotPending { id: String },
     #[error("the lease was lost to another process or a deletion, so nothing more was stored")]
     LeaseLost,
+    /// A stored run was made by other code. It is kept, and fails every run that it is part of.
+    #[error(transparent)]
+    Incompatible(BoxError),
 
     #[error("{0}")]
     Invalid(String),
@@ -153,6 +156,29 @@ impl Error {
         self.kind().into()
     }
 
+    /// The message for a remote client. It leaves out what other programs said, which can name
+    /// hosts, accounts, paths and queries, so log the error itself.
+    pub fn public_message(&self) -> String {
+        use ErrorKind::*;
+        let what = match self.kind() {
+            Component { name, .. } => &format!("{name} failed"),
+            Unavailable { service, .. } => &format!("{service} is unavailable"),
+            Runtime { .. } | RuntimeNotFound { .. } => "the Copilot runtime failed",
+            Model { .. } => "the model failed",
+            UnknownModel { .. } => "the model is unknown",
+            CredentialRefused { .. } => "the model's credential was refused",
+            Incompatible(_) => "the stored run does not fit this program",
+            Other(_) => "the agent failed",
+            RateLimited { .. } => return "the model's rate limit was hit; try again later".into(),
+            QuotaSpent { .. } => return "the model's quota is spent".into(),
+            ContextFull { .. } => {
+                return "the request is too large for the model; send less".into();
+            }
+            _ => return self.to_string(),
+        };
+        format!("{what}; the server's log has the cause")
+    }
+
     /// What the run had used when it failed.
     pub fn usage(&self) -> Usage {
         self.0.usage
@@ -169,12 +195,18 @@ impl Error {
         matches!(self.kind(), ErrorKind::Paused { .. })
     }
 
+    /// Whether a tool call that ends in this is to be resumed, and not reported to the model, which
+    /// might make it afresh and so repeat its side effects.
+    pub(crate) fn leaves_call_open(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Paused { .. } | ErrorKind::Incompatible(_))
+    }
+
     /// The first error of type `E` among the causes.
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
         match self.kind() {
-            ErrorKind::Other(source) | ErrorKind::Unavailable { source, .. } => {
-                source.downcast_ref()
-            }
+            ErrorKind::Other(source)
+            | ErrorKind::Incompatible(source)
+            | ErrorKind::Unavailable { source, .. } => source.downcast_ref(),
             ErrorKind::Component { source, .. } => source.downcast_ref(),
             _ => None,
         }

@@ -17,6 +17,9 @@ pub struct Event {
     /// The [step](crate::Context::step) that it comes from. Empty for the outermost agent.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub path: String,
+    /// The id of the innermost tool call that it comes from, as when an agent is a tool.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub within_call: Option<String>,
     /// What happened.
     #[serde(flatten)]
     pub kind: EventKind,

@@ -36,6 +36,7 @@ mod event;
 #[cfg(feature = "guard")]
 mod guard;
 mod limiter;
+mod marks;
 mod memory;
 mod message;
 mod optional;

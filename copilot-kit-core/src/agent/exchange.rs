@@ -10,7 +10,8 @@ use super::round::Round;
 use super::turn::{Stop, Turn};
 use crate::budget::estimate_tokens;
 use crate::limiter::Admission;
-use crate::session::{Session, Signal, classify, render};
+use crate::runtime::Signal;
+use crate::session::{Session, classify, render};
 use crate::tool::DEFAULT_TIMEOUT;
 use crate::{Error, ErrorKind, Limiter, Message, Result, Role, Usage};
 
@@ -71,9 +72,9 @@ impl Turn {
                     signal => self.on(signal, session, exchange).await?,
                 },
                 Some((call, outcome)) = exchange.round.next() => match outcome {
-                    Err(pause) if pause.is_paused() => {
+                    Err(error) if error.leaves_call_open() => {
                         // The other calls of the round still run, now without the runtime.
-                        return std::mem::take(&mut exchange.round).finish(self).await.and(Err(pause));
+                        return std::mem::take(&mut exchange.round).finish(self).await.and(Err(error));
                     }
                     outcome => {
                         let result = self.add_outcome(&call, outcome).await?;

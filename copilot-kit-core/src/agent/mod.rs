@@ -265,8 +265,9 @@ impl Agent {
         let held = conversation.ledger()?.hold().await?;
         let mut cx = Context::default().with_history(held.transcript());
         cx.scope = conversation.scope.clone();
-        let (blueprint, _) = self.blueprint(&cx).await?;
-        let session = self.session(&blueprint, &cx).await?;
+        let lender = self.clone().configure(|config| config.event_buffer_capacity = None);
+        let (blueprint, _) = lender.blueprint(&cx).await?;
+        let session = lender.open(&blueprint, &cx, &[]).await?;
         let result = borrower(session.raw()?).await;
         held.release().await.map(|()| result)
     }

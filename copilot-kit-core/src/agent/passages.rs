@@ -1,9 +1,6 @@
 //! Retrieved and recalled text: finding it, numbering it, and resolving citations of it.
 
-use std::sync::LazyLock;
-
 use futures::future::try_join_all;
-use regex::Regex;
 use tracing::Instrument;
 use tracing::field::Empty;
 
@@ -118,27 +115,4 @@ fn clip(text: &mut String, tokens: usize) {
         let fitting = text.len() * tokens / estimate_tokens(text);
         text.truncate(text.floor_char_boundary(fitting));
     }
-}
-
-/// The passages that `answer` cites, as `[1]` or `[1, 2]`, outside code.
-pub(super) fn cited(answer: &str, shown: &[Citation]) -> Vec<Citation> {
-    static MARKS: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        Regex::new(r"(?s)```.*?```|`[^`\n]*`|[\[【]\^?([0-9][0-9,; ]*)[\]】]").ok()
-    });
-    let mut citations = Vec::<Citation>::new();
-    let marks = (!shown.is_empty())
-        .then(|| MARKS.as_ref())
-        .flatten()
-        .into_iter()
-        .flat_map(|marks| marks.captures_iter(answer));
-    for list in marks.filter_map(|mark| mark.get(1)) {
-        for number in
-            list.as_str().split([',', ';', ' ']).filter_map(|number| number.parse::<u32>().ok())
-        {
-            if citations.iter().all(|cited| cited.number != number) {
-                citations.extend(shown.iter().rfind(|cited| cited.number == number).cloned());
-            }
-        }
-    }
-    citations
 }

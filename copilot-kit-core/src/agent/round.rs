@@ -70,7 +70,7 @@ impl Round {
         let mut end = Ok(());
         while let Some((call, outcome)) = self.next().await {
             match outcome {
-                Err(pause) if pause.is_paused() => end = Err(pause),
+                Err(error) if error.leaves_call_open() => end = Err(error),
                 outcome => _ = turn.add_outcome(&call, outcome).await?,
             }
         }
@@ -92,7 +92,7 @@ impl Round {
         };
         let position = turn.last_calls().iter().position(|each| each.id == call.id).unwrap_or(0);
         let mut cx = turn.cx.step(format_args!("{} {}.{}", call.name, turn.rounds(), position + 1));
-        cx.is_inside_turn = true;
+        (cx.is_inside_turn, cx.call) = (true, Some(call.id.clone()));
         let (declared, content) = (turn.as_declared(&call), turn.agent.0.copilot.traces_content());
         let span = tracing::info_span!(
             "execute_tool",

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use super::Agent;
 use super::draft::Draft;
-use super::passages::{attach, cited};
+use super::passages::attach;
 use super::round::Round;
+use crate::marks::cited;
 use crate::session::{Blueprint, Place, Session};
 use crate::tool::Catalog;
 use crate::{
@@ -215,6 +216,7 @@ impl Turn {
     /// Leaves the session for whichever turn goes on from this one.
     fn keep(&mut self, mut session: Session) {
         let (pool, cx) = (self.agent.0.copilot.pool(), &self.cx);
+        let thread = cx.thread_in(pool);
         if cx.is_aside && cx.history().is_empty() && !session.holds.truncated {
             return pool.recycle(self.blueprint.clone(), session);
         }
@@ -227,7 +229,7 @@ impl Turn {
             .messages
             .iter()
             .fold(cx.history().digest().clone(), |digest, message| digest.then(message));
-        pool.park(Place::After(cx.thread_in(pool), digest), self.blueprint.clone(), session);
+        pool.park(Place::After(thread, digest), self.blueprint.clone(), session);
     }
 
     async fn record(&self) -> Result<()> {

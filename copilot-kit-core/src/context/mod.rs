@@ -36,6 +36,8 @@ pub struct Context {
     pub(crate) shared: Arc<Shared>,
     path: String,
     depth: usize,
+    /// The innermost tool call that this runs in.
+    pub(crate) call: Option<String>,
     /// What runs here adds nothing to the conversation.
     pub(crate) is_aside: bool,
     /// The next reply loses its messages. Those of its own members keep theirs.
@@ -175,7 +177,8 @@ impl Context {
     /// Adds an event to the run's stream, under the name of the running agent.
     pub fn emit(&self, kind: EventKind) {
         if let Some(listener) = &self.listener {
-            listener(Event { agent: self.scope.agent.clone(), path: self.path.clone(), kind });
+            let (agent, path) = (self.scope.agent.clone(), self.path.clone());
+            listener(Event { agent, path, within_call: self.call.clone(), kind });
         }
     }
 

@@ -125,7 +125,8 @@ impl Journal {
     pub(crate) fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let value = self.notes.lock().entries.get(name).map(T::deserialize).transpose();
         value.map_err(|cause| {
-            Error::invalid(format!("the checkpoint `{name}` does not fit this program: {cause}"))
+            let cause = format!("the checkpoint `{name}` does not fit this program: {cause}");
+            ErrorKind::Incompatible(cause.into()).into()
         })
     }
 

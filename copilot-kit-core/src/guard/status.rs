@@ -5,7 +5,8 @@ use http::StatusCode;
 
 use crate::Error;
 
-/// So a handler can return the kit's [`Result`]. The body is `{"error": "why"}`.
+/// So a handler can return the kit's [`Result`]. The body is `{"error": "why"}`, with the
+/// [public message](Error::public_message), and a fault of the server is logged.
 ///
 /// | Status | Cause |
 /// |---|---|
@@ -16,8 +17,11 @@ use crate::Error;
 /// | 504 | Time ran out |
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        (status(&self), axum::Json(serde_json::json!({ "error": self.to_string() })))
-            .into_response()
+        let status = status(&self);
+        if status.is_server_error() {
+            tracing::warn!(code = self.code(), error = %self, "a request failed");
+        }
+        (status, axum::Json(serde_json::json!({ "error": self.public_message() }))).into_response()
     }
 }
 
@@ -28,7 +32,9 @@ fn status(error: &Error) -> StatusCode {
         Invalid(_) => StatusCode::BAD_REQUEST,
         NotFound(_) => StatusCode::NOT_FOUND,
         TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
-        AlreadyExists(_) | Paused { .. } | NotPending { .. } | LeaseLost => StatusCode::CONFLICT,
+        AlreadyExists(_) | Paused { .. } | NotPending { .. } | LeaseLost | Incompatible(_) => {
+            StatusCode::CONFLICT
+        }
         RuntimeNotFound { .. } | RuntimeGone | Runtime { .. } | Unavailable { .. } => {
             StatusCode::SERVICE_UNAVAILABLE
         }

@@ -149,5 +149,5 @@ fn last_event(reply: Reply) -> Event {
     } else {
         EventKind::Done { reply: Box::new(reply) }
     };
-    Event { agent, path: String::new(), kind }
+    Event { agent, path: String::new(), within_call: None, kind }
 }

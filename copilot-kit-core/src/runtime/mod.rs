@@ -6,6 +6,8 @@ mod install;
 mod locate;
 mod process;
 mod relay;
+mod signal;
+mod switchboard;
 
 use std::future::Future;
 use std::path::PathBuf;
@@ -18,6 +20,8 @@ pub(crate) use locate::Search;
 use parking_lot::Mutex;
 pub(crate) use process::Launch;
 use serde_json::Value;
+pub(crate) use signal::Signal;
+pub(crate) use switchboard::{Signals, Switchboard};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -40,6 +44,7 @@ pub(crate) struct Runtime {
 /// What the thread hands over once the process answers.
 pub(crate) struct Link {
     pub(crate) client: sdk::Client,
+    pub(crate) switchboard: Switchboard,
     pub(crate) io: Handle,
     pub(crate) home: PathBuf,
     pub(crate) pid: u32,
@@ -62,6 +67,11 @@ impl Runtime {
 
     pub(crate) fn is_gone(&self) -> bool {
         self.gone.is_cancelled()
+    }
+
+    /// A session's events from now on. Unless it `is_shared` with the SDK, that never parses them.
+    pub(crate) fn listen(&self, session: &str, is_shared: bool) -> Signals {
+        self.link.switchboard.listen(session, is_shared, self.gone.clone())
     }
 
     /// Awaits an SDK request, which would otherwise wait for ever on a dead or frozen process.

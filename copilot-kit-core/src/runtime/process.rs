@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::home::Home;
 use super::relay::relay;
-use super::{Environment, Link};
+use super::{Environment, Link, Switchboard};
 use crate::{Error, ErrorKind, LogLevel, Result, sdk};
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -109,7 +109,8 @@ impl Process {
     async fn connect(&mut self, gone: &CancellationToken) -> Result<Link> {
         let pipes = self.child.stdout.take().zip(self.child.stdin.take());
         let (stdout, stdin) = pipes.ok_or_else(|| Error::other("the process has no pipes"))?;
-        let reader = relay(ChildStdout::from_std(stdout)?, gone.clone());
+        let switchboard = Switchboard::default();
+        let reader = relay(ChildStdout::from_std(stdout)?, switchboard.clone(), gone.clone());
         let client = sdk::Client::from_streams(
             reader,
             ChildStdin::from_std(stdin)?,
@@ -117,7 +118,7 @@ impl Process {
         )?;
         client.verify_protocol_version().await?;
         let (io, home) = (tokio::runtime::Handle::current(), self.home.path().to_owned());
-        Ok(Link { client, io, home, pid: self.child.id() })
+        Ok(Link { client, switchboard, io, home, pid: self.child.id() })
     }
 
     /// Waits for the exit, kills what is left, and returns the last line of the error output.

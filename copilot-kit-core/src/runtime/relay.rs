@@ -1,11 +1,15 @@
-//! The way from the runtime's output to the SDK's reader.
+//! The way from the runtime's output to the switchboard and the SDK's reader.
 
+use std::borrow::Cow;
 use std::io;
 
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream};
 use tokio_util::sync::CancellationToken;
+
+use super::Switchboard;
 
 /// The SDK's reader must yield whenever it has read this much. On one thread, its router then
 /// runs before the next read, and so never falls behind and drops events.
@@ -14,18 +18,20 @@ const PACE_BYTES: usize = 8 << 10;
 /// Starts relaying `output`, and cancels `gone` when the runtime or the SDK hangs up.
 pub(super) fn relay(
     output: impl AsyncRead + Unpin + Send + 'static,
+    switchboard: Switchboard,
     gone: CancellationToken,
 ) -> DuplexStream {
     let (to_sdk, paced) = tokio::io::duplex(PACE_BYTES);
     tokio::spawn(async move {
         let _gone_at_the_end = gone.drop_guard();
-        copy_frames(BufReader::with_capacity(64 << 10, output), to_sdk).await
+        copy_frames(BufReader::with_capacity(64 << 10, output), &switchboard, to_sdk).await
     });
     paced
 }
 
 async fn copy_frames(
     mut output: BufReader<impl AsyncRead + Unpin>,
+    switchboard: &Switchboard,
     mut to_sdk: DuplexStream,
 ) -> io::Result<()> {
     let (mut header, mut length) = (String::new(), 0);
@@ -35,7 +41,7 @@ async fn copy_frames(
         } else if header.trim().is_empty() {
             let mut body = vec![0; length];
             output.read_exact(&mut body).await?;
-            if let Some(body) = vet(body) {
+            if let Some(body) = vet(body).filter(|body| switchboard.route(body)) {
                 to_sdk
                     .write_all(format!("Content-Length: {}\r\n\r\n", body.len()).as_bytes())
                     .await?;
@@ -48,22 +54,30 @@ async fn copy_frames(
 }
 
 #[derive(Deserialize)]
-struct Notification {
-    params: Params,
+pub(super) struct Notification<'a> {
+    #[serde(borrow)]
+    pub(super) params: Params<'a>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Params {
-    session_id: String,
-    event: Event,
+pub(super) struct Params<'a> {
+    #[serde(borrow)]
+    pub(super) session_id: Cow<'a, str>,
+    pub(super) event: Event<'a>,
 }
 
 #[derive(Deserialize)]
-struct Event {
-    id: String,
-    timestamp: String,
-    r#type: String,
+#[serde(rename_all = "camelCase")]
+pub(super) struct Event<'a> {
+    #[serde(borrow)]
+    pub(super) id: Cow<'a, str>,
+    #[serde(borrow)]
+    timestamp: Cow<'a, str>,
+    #[serde(borrow)]
+    pub(super) r#type: Cow<'a, str>,
+    pub(super) agent_id: Option<String>,
+    pub(super) data: &'a RawValue,
 }
 
 /// Stops two kinds of event: the copy of the whole history that follows every turn, and one that

@@ -6,18 +6,15 @@ use std::sync::{Arc, OnceLock};
 use async_trait::async_trait;
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 
-use super::Signal;
 use crate::digest::Digest;
+use crate::runtime::{Signal, Switchboard};
 use crate::sdk::handler::{PermissionHandler, PermissionResult};
 use crate::sdk::hooks::{HookContext, PreToolUseInput, PreToolUseOutput, SessionHooks};
 use crate::sdk::{self, ResumeSessionConfig, SessionConfig};
 use crate::tool::Declaration;
 use crate::{Instructions, Provider};
-
-/// Events are forwarded between any two reads of 8 KB, which hold far fewer than this.
-const EVENT_BUFFER: usize = 256;
 
 type Edit = Arc<dyn Fn(&mut SessionConfig) + Send + Sync>;
 
@@ -90,14 +87,15 @@ impl Blueprint {
         !self.setup.skills.is_empty()
     }
 
-    /// Whether its sessions hold nothing but messages, so that one without them is as good as new.
+    /// Whether its sessions hold nothing but messages. One without them is then as good as new, and
+    /// the runtime never calls the SDK about it.
     pub(super) fn is_plain(&self) -> bool {
         !self.has_skills() && self.setup.builtin_tools.is_empty() && self.setup.edits.is_empty()
     }
 
     /// The session's config, and the options that can only be set once it exists. Together they
     /// turn off all that the SDK's `Empty` mode does, which a client on our own streams lacks.
-    pub(super) fn config(&self, signals: mpsc::UnboundedSender<Signal>) -> (SessionConfig, Value) {
+    pub(super) fn config(&self, switchboard: Switchboard) -> (SessionConfig, Value) {
         let setup = &self.setup;
         // Even when it is off, the runtime compacts. Leave it only the turns that fill the window alone.
         let last_resort = sdk::InfiniteSessionConfig::new()
@@ -111,7 +109,7 @@ impl Blueprint {
             .with_available_tools(
                 setup.builtins().map(|name| format!("builtin:{name}")).chain(["custom:*".into()]),
             )
-            .with_permission_handler(Arc::new(Permissions(signals)))
+            .with_permission_handler(Arc::new(Permissions(switchboard)))
             .with_infinite_sessions(last_resort)
             .with_large_output(sdk::LargeToolOutputConfig::new().with_enabled(false))
             .with_tool_search(sdk::ToolSearchConfig::new().with_enabled(false))
@@ -127,7 +125,8 @@ impl Blueprint {
             .with_skip_embedding_retrieval(true)
             .with_mcp_oauth_token_storage("in-memory")
             .with_embedding_cache_storage("in-memory")
-            .with_event_buffer_capacity(EVENT_BUFFER);
+            // Events come by the switchboard, so nothing reads this buffer.
+            .with_event_buffer_capacity(1);
         config.model = self.model.clone();
         config.reasoning_effort = self.reasoning_effort.clone();
         config.disabled_mcp_servers = Some(vec!["github-mcp-server".into()]);
@@ -186,20 +185,20 @@ pub(super) fn for_resume(id: sdk::SessionId, config: SessionConfig) -> ResumeSes
 }
 
 /// Hands each permission request to the running turn. With no answer, it is refused.
-struct Permissions(mpsc::UnboundedSender<Signal>);
+struct Permissions(Switchboard);
 
 #[async_trait]
 impl PermissionHandler for Permissions {
     async fn handle(
         &self,
-        _: sdk::SessionId,
+        session: sdk::SessionId,
         _: sdk::RequestId,
         request: sdk::PermissionRequestData,
     ) -> PermissionResult {
         let (answer, answered) = oneshot::channel();
         let nested = request.extra["permissionRequest"]["toolCallId"].as_str().map(str::to_owned);
         if let Some(call_id) = request.tool_call_id.or(nested) {
-            _ = self.0.send(Signal::Permission { call_id, answer });
+            self.0.send(session.as_str(), Signal::Permission { call_id, answer });
         } else {
             drop(answer);
         }

@@ -4,7 +4,6 @@ mod blueprint;
 mod failure;
 mod pool;
 mod replay;
-mod signal;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,13 +14,11 @@ pub use pool::SessionCounts;
 pub(crate) use pool::{Place, Pool, Thread};
 pub(crate) use replay::{current_view, render};
 use serde_json::{Value, json};
-pub(crate) use signal::Signal;
-use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::budget::estimate_tokens;
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, Signal, Signals};
 use crate::tasks::Tasks;
 use crate::{Citation, Error, ErrorKind, Message, Owner, Result, sdk};
 
@@ -32,18 +29,19 @@ pub(crate) struct Session {
     /// Where its deletion is registered, and whose data it holds.
     closing: Tasks,
     owner: Owner,
-    /// `None` while it is warm: on disk, and not in the runtime's memory.
-    live: Option<Live>,
+    /// False while it is warm: on disk, and not in the runtime's memory.
+    is_live: bool,
+    /// Kept only if the runtime may call it, since it is a hundred times the size of the rest.
+    sdk: Option<Arc<sdk::session::Session>>,
+    /// `None` while it is idle.
+    signals: Option<Box<Signals>>,
+    /// The event from which it is to be emptied, once that holds up no other turn.
+    to_clear: Option<String>,
     /// Upkeep that must end, and succeed, before its next use.
     chore: Option<JoinHandle<Result<()>>>,
     /// How often it was emptied for another run.
     clearings: usize,
     pub(crate) holds: Contents,
-}
-
-struct Live {
-    sdk: Arc<sdk::session::Session>,
-    signals: mpsc::UnboundedReceiver<Signal>,
 }
 
 /// What the model has in a session.
@@ -84,8 +82,19 @@ impl Session {
             ..Contents::default()
         };
         let id = crate::random_id();
-        let mut session =
-            Self { id, runtime, closing, owner, live: None, chore: None, clearings: 0, holds };
+        let mut session = Self {
+            id,
+            runtime,
+            closing,
+            owner,
+            is_live: false,
+            sdk: None,
+            signals: None,
+            to_clear: None,
+            chore: None,
+            clearings: 0,
+            holds,
+        };
         if !history.is_empty() {
             let (dir, log) = (session.dir(), replay::event_log(&session.id, history));
             let write = move || {
@@ -99,14 +108,14 @@ impl Session {
             session.finish_chore().await?;
         }
         session.attach(blueprint, !history.is_empty()).await?;
+        session.listen();
         Ok(session)
     }
 
     /// Creates or resumes the SDK's session. That happens on the runtime's thread, because the SDK
     /// spawns its tasks where it is called.
     async fn attach(&mut self, blueprint: &Blueprint, resume: bool) -> Result<()> {
-        let (sender, signals) = mpsc::unbounded_channel();
-        let (mut config, mut options) = blueprint.config(sender.clone());
+        let (mut config, mut options) = blueprint.config(self.runtime.link.switchboard.clone());
         let id = sdk::SessionId::new(&self.id);
         options["sessionId"] = json!(self.id);
         let (runtime, has_skills) = (self.runtime.clone(), blueprint.has_skills());
@@ -120,7 +129,8 @@ impl Session {
                 config.session_id = Some(id);
                 runtime.request(client.create_session(config)).await?
             };
-            tokio::spawn(signal::forward(session.subscribe(), sender));
+            // A resumed session keeps every event until it has had a subscriber.
+            drop(session.subscribe());
             runtime.call("session.options.update", options).await?;
             if has_skills {
                 // The runtime leaves a broken skill out in silence.
@@ -136,9 +146,13 @@ impl Session {
             Ok(())
         }));
         self.finish_chore().await?;
-        let sdk = Arc::new(sdk.await.map_err(|_| ErrorKind::RuntimeGone)?);
-        self.live = Some(Live { sdk, signals });
+        let sdk = sdk.await.map_err(|_| ErrorKind::RuntimeGone)?;
+        (self.is_live, self.sdk) = (true, (!blueprint.is_plain()).then(|| Arc::new(sdk)));
         Ok(())
+    }
+
+    fn listen(&mut self) {
+        self.signals = Some(Box::new(self.runtime.listen(&self.id, self.sdk.is_some())));
     }
 
     async fn finish_chore(&mut self) -> Result<()> {
@@ -150,33 +164,42 @@ impl Session {
 
     /// Makes an idle session ready for a turn.
     async fn wake(&mut self, blueprint: &Blueprint) -> Result<()> {
+        self.start_clearing();
         self.finish_chore().await?;
-        match &mut self.live {
-            Some(live) => while live.signals.try_recv().is_ok() {},
-            None => self.attach(blueprint, true).await?,
+        if !self.is_live {
+            self.attach(blueprint, true).await?;
         }
+        self.listen();
         Ok(())
     }
 
     /// Frees the runtime's memory, thread and descriptors, and keeps the files.
     fn cool(&mut self) {
-        if let Some(Live { sdk, .. }) = self.live.take() {
-            self.chore =
-                Some(self.runtime.link.io.spawn(async move { Ok(sdk.disconnect().await?) }));
+        if std::mem::take(&mut self.is_live) {
+            self.sdk = None;
+            self.start_chore("session.detach", json!({}));
         }
     }
 
-    /// Empties it for another run, which takes a fraction of the time that a new one does.
+    /// Has it emptied for another run, which takes a fraction of the time that a new one does.
     fn clear(&mut self) -> Option<()> {
-        let first = self.holds.first_event.take().filter(|_| self.holds.began_empty)?;
-        let (runtime, params) =
-            (self.runtime.clone(), json!({ "sessionId": self.id, "eventId": first }));
-        let truncate =
-            async move { runtime.call("session.history.truncate", params).await.map(drop) };
-        self.chore = Some(self.runtime.link.io.spawn(truncate));
+        self.to_clear = Some(self.holds.first_event.take().filter(|_| self.holds.began_empty)?);
         self.holds = Contents { began_empty: true, ..Contents::default() };
         self.clearings += 1;
         Some(())
+    }
+
+    fn start_clearing(&mut self) {
+        if let Some(first) = self.to_clear.take() {
+            self.start_chore("session.history.truncate", json!({ "eventId": first }));
+        }
+    }
+
+    fn start_chore(&mut self, method: &'static str, mut params: Value) {
+        params["sessionId"] = json!(self.id);
+        let runtime = self.runtime.clone();
+        let chore = async move { runtime.call(method, params).await.map(drop) };
+        self.chore = Some(self.runtime.link.io.spawn(chore));
     }
 
     /// Starts a turn: on `message`, or on the history as it stands.
@@ -202,17 +225,16 @@ impl Session {
         self.runtime.call("session.tools.handlePendingToolCall", params).await.map(drop)
     }
 
-    /// The next thing that happens. The channel closes with the runtime's thread.
+    /// The next thing that happens.
     pub(crate) async fn next(&mut self) -> Signal {
-        let signal = match &mut self.live {
-            Some(live) => live.signals.recv().await,
-            None => None,
-        };
-        signal.unwrap_or(Signal::Lost(ErrorKind::RuntimeGone.into()))
+        match &mut self.signals {
+            Some(signals) => signals.next().await,
+            None => Signal::Lost(ErrorKind::RuntimeGone.into()),
+        }
     }
 
     pub(crate) fn raw(&self) -> Result<Arc<sdk::session::Session>> {
-        Ok(self.live.as_ref().ok_or(ErrorKind::RuntimeGone)?.sdk.clone())
+        Ok(self.sdk.clone().ok_or(ErrorKind::RuntimeGone)?)
     }
 
     fn dir(&self) -> PathBuf {
@@ -223,22 +245,22 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         let ticket = self.closing.enter(self.owner.clone(), CancellationToken::new());
-        let (runtime, live, chore, dir) =
-            (self.runtime.clone(), self.live.take(), self.chore.take(), self.dir());
+        let (runtime, is_live, sdk, chore, dir) =
+            (self.runtime.clone(), self.is_live, self.sdk.take(), self.chore.take(), self.dir());
         let lock = dir.with_file_name(".session-operation-locks").join(format!("{}.lock", self.id));
         let params: Value = json!({ "sessionId": self.id });
         self.runtime.link.io.spawn(async move {
             if let Some(chore) = chore {
                 _ = chore.await;
             }
-            if live.is_some() {
+            if is_live {
                 _ = runtime.call("session.abort", params.clone()).await;
             }
             _ = runtime.call("session.delete", params).await;
             // The runtime leaves a lock file for each session, and the folder of one it has lost.
             _ = std::fs::remove_file(lock);
             _ = std::fs::remove_dir_all(dir);
-            drop((live, ticket));
+            drop((sdk, ticket));
         });
     }
 }

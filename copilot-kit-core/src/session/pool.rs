@@ -178,9 +178,14 @@ impl Pool {
     }
 
     /// Keeps a session for the next turn that starts from `place`.
-    pub(crate) fn park(&self, place: Place, blueprint: Arc<Blueprint>, session: Session) {
+    pub(crate) fn park(&self, place: Place, blueprint: Arc<Blueprint>, mut session: Session) {
         if !session.holds.truncated {
-            self.state.lock().idle.push(Idle { place, blueprint, since: Instant::now(), session });
+            session.signals = None;
+            let idle = &mut self.state.lock().idle;
+            // Equal blueprints are kept once.
+            let equal = idle.iter().rfind(|it| it.blueprint.digest() == blueprint.digest());
+            let blueprint = equal.map_or(blueprint, |it| it.blueprint.clone());
+            idle.push(Idle { place, blueprint, since: Instant::now(), session });
         }
     }
 
@@ -188,7 +193,7 @@ impl Pool {
     pub(crate) fn recycle(self: &Arc<Self>, blueprint: Arc<Blueprint>, mut session: Session) {
         let (owner, is_first_use) = (session.owner.clone(), session.clearings == 0);
         let is_reusable =
-            blueprint.is_plain() && session.live.is_some() && session.clearings < MAX_CLEARINGS;
+            blueprint.is_plain() && session.is_live && session.clearings < MAX_CLEARINGS;
         if session.holds.began_empty && is_first_use && owner != Owner::default() {
             // The next run is likely to be someone else's.
             self.order_spare(blueprint.clone());
@@ -243,7 +248,8 @@ impl Pool {
         self.closing.cancel(|of| owner.covers(of)).await;
     }
 
-    /// Keeps within the caps: the oldest conversations turn warm and then cold, and spares go.
+    /// Keeps within the caps: the oldest conversations turn warm and then cold, and spares are
+    /// emptied or go.
     fn tidy(&self) {
         let mut live = self.max_live - self.turns.available_permits();
         let (mut warm, mut spares, now) = (0, 0, Instant::now());
@@ -251,14 +257,17 @@ impl Pool {
         idle.reverse();
         idle.retain_mut(|it| {
             let age = now - it.since;
-            let stays_live = it.session.live.is_some() && live < self.max_live && age < HOT_FOR;
+            let stays_live = it.session.is_live && live < self.max_live && age < HOT_FOR;
             if it.session.runtime.is_gone() {
                 return false;
             }
             if it.is_spare() {
                 spares += 1;
                 let stays = stays_live && (spares <= LASTING_SPARES || age < SPARE_FOR);
-                live += usize::from(stays);
+                if stays {
+                    live += 1;
+                    it.session.start_clearing();
+                }
                 return stays;
             }
             if stays_live {
@@ -276,10 +285,10 @@ impl Pool {
         let busy = self.max_live - self.turns.available_permits();
         let mut counts = SessionCounts { busy, ..SessionCounts::default() };
         for idle in self.state.lock().idle.iter().filter(|it| !it.session.runtime.is_gone()) {
-            match (idle.is_spare(), &idle.session.live) {
+            match (idle.is_spare(), idle.session.is_live) {
                 (true, _) => counts.spare += 1,
-                (false, Some(_)) => counts.hot += 1,
-                (false, None) => counts.warm += 1,
+                (false, true) => counts.hot += 1,
+                (false, false) => counts.warm += 1,
             }
         }
         counts

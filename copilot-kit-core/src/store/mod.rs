@@ -51,6 +51,12 @@ pub trait Store: Send + Sync + 'static {
     /// Removes every record and log of the owners that `owner` [covers](Owner::covers). Refuses
     /// an owner that is not [named](Owner::validate_named).
     async fn forget(&self, owner: &Owner) -> Result<()>;
+
+    /// The store as its own type, for code that can do more with one that it knows, as memory
+    /// does with pgvector.
+    fn as_any(&self) -> Option<&dyn std::any::Any> {
+        None
+    }
 }
 
 #[async_trait]
@@ -79,6 +85,10 @@ impl<S: Store + ?Sized> Store for Arc<S> {
 
     async fn forget(&self, owner: &Owner) -> Result<()> {
         (**self).forget(owner).await
+    }
+
+    fn as_any(&self) -> Option<&dyn std::any::Any> {
+        (**self).as_any()
     }
 }
 

@@ -59,7 +59,7 @@ impl SqliteStore {
         };
         let result = tokio::task::spawn_blocking(work).await.map_err(Error::other)?;
         result.map_err(|cause| {
-            Error::unavailable(format!("the store at {}", self.path.display()), cause)
+            Error::unavailable("the store", format!("{}: {cause}", self.path.display()))
         })
     }
 }

@@ -12,8 +12,13 @@ async fn session_ids(copilot: &Copilot) -> Vec<String> {
         .collect()
 }
 
-async fn id_of(agent: &Agent, chat: &Conversation) -> String {
-    agent.with_session(chat, async |session| session.id().to_string()).await.unwrap()
+/// Takes a turn, and finds the session that has written it down.
+async fn session_of_turn(copilot: &Copilot, chat: &Conversation) -> String {
+    let (text, home) = (format!("a turn of {}", chat.id()), runtime_home(copilot).await);
+    chat.run(&*text).await.unwrap();
+    let sessions = home.join("session-state");
+    eventually("the turn is written", || on_disk(&sessions, &text)).await;
+    session_ids(copilot).await.into_iter().find(|id| on_disk(&sessions.join(id), &text)).unwrap()
 }
 
 #[tokio::test]
@@ -51,8 +56,7 @@ async fn hot_and_warm_turns_keep_their_session() {
     chat.run("two").await.unwrap();
     agent.conversation("other").run("hi").await.unwrap();
     eventually("it is warm", || copilot.sessions().warm >= 1).await;
-    chat.run("three").await.unwrap();
-    assert_eq!(&id_of(&agent, &chat).await, spare);
+    assert_eq!(&session_of_turn(&copilot, &chat).await, spare);
 }
 
 #[tokio::test]
@@ -73,7 +77,7 @@ async fn a_cleared_session_remembers_nothing_and_keeps_to_its_owner() {
     );
 
     let [first, second] = ["1", "2"].map(|id| agent.conversation(id).user("b"));
-    let taken = [id_of(&agent, &first).await, id_of(&agent, &second).await];
+    let taken = [session_of_turn(&copilot, &first).await, session_of_turn(&copilot, &second).await];
     assert_eq!(
         taken.iter().filter(|id| spares.contains(id)).count(),
         1,

@@ -1,11 +1,11 @@
 //! The runtime's events, reduced to what a turn acts on.
 
+use regex::{Captures, Regex};
 use serde_json::Value;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 
-use crate::sdk::subscription::RecvErrorKind;
-use crate::sdk::{EventSubscription, SessionEvent};
-use crate::{Error, ErrorKind, Message, ToolCall, Usage};
+use super::relay::Event;
+use crate::{Error, Message, ToolCall, Usage};
 
 /// The fields of a model's message that only its provider understands, and wants back.
 const REASONING_FIELDS: [&str; 9] = [
@@ -71,27 +71,18 @@ pub(crate) enum Signal {
     Lost(Error),
 }
 
-/// Drains a session's events, so that the SDK's bounded buffer never overflows.
-pub(super) async fn forward(mut events: EventSubscription, signals: mpsc::UnboundedSender<Signal>) {
-    let end = loop {
-        match events.recv().await {
-            Ok(event) => _ = parse(event).map(|signal| signals.send(signal)),
-            Err(end) => break end,
-        }
-    };
-    _ = signals.send(Signal::Lost(match end.kind() {
-        RecvErrorKind::Closed => ErrorKind::RuntimeGone.into(),
-        _ => ErrorKind::Runtime { reason: format!("events were lost: {end}") }.into(),
-    }));
-}
-
-fn parse(SessionEvent { id, event_type, agent_id, mut data, .. }: SessionEvent) -> Option<Signal> {
-    if agent_id.is_some_and(|subagent| !subagent.is_empty()) {
+pub(super) fn parse(event: Event) -> Option<Signal> {
+    if event.agent_id.is_some_and(|subagent| !subagent.is_empty()) {
         return Some(Signal::Alive);
     }
     let count = |data: &Value, field: &str| data[field].as_f64().unwrap_or(0.0) as u64;
-    let data = &mut data;
-    Some(match event_type.as_str() {
+    let json = event.data.get();
+    let data = &mut match serde_json::from_str(json).or_else(|_| serde_json::from_str(&mend(json)))
+    {
+        Ok(data) => data,
+        Err(cause) => return Some(Signal::Lost(Error::from(cause))),
+    };
+    Some(match &*event.r#type {
         "assistant.message_delta" => {
             Signal::Text { id: take(data, "messageId"), delta: take(data, "deltaContent") }
         }
@@ -105,7 +96,7 @@ fn parse(SessionEvent { id, event_type, agent_id, mut data, .. }: SessionEvent) 
             let start = sent.find(TIME_END).map_or(0, |at| at + TIME_END.len());
             let (before, suffix) = sent[start..].split_once(&content).unwrap_or_default();
             Signal::Received {
-                event: id,
+                event: event.id.into(),
                 prefix: format!("{}{before}", &sent[..start]),
                 suffix: suffix.into(),
             }
@@ -147,6 +138,13 @@ fn parse(SessionEvent { id, event_type, agent_id, mut data, .. }: SessionEvent) 
     })
 }
 
+/// Replaces the halves of surrogate pairs that the runtime leaves where it cuts a text.
+fn mend(json: &str) -> String {
+    let escapes = Regex::new(r"(?i-u)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)");
+    let whole = |escape: &Captures| escape.get(1).map_or(&escape[0], |_| "\u{fffd}").to_owned();
+    escapes.map_or(json.into(), |escapes| escapes.replace_all(json, whole).into_owned())
+}
+
 fn assistant_message(data: &mut Value) -> Message {
     let mut message = Message::assistant(take(data, "content"));
     for request in data.get_mut("toolRequests").and_then(Value::as_array_mut).into_iter().flatten()
@@ -169,5 +167,19 @@ fn take(data: &mut Value, field: &str) -> String {
     match data.get_mut(field).map(Value::take) {
         Some(Value::String(text)) => text,
         _ => String::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn half_a_surrogate_pair_loses_only_itself() {
+        let event = r#"{"id": "1", "timestamp": "", "type": "assistant.reasoning_delta",
+            "data": {"deltaContent": "a\ud83d \ud83d\ude00 \\ud83d \uDE00"}}"#;
+        let signal = parse(serde_json::from_str(event).unwrap());
+        let expected = "a\u{fffd} \u{1f600} \\ud83d \u{fffd}";
+        assert!(matches!(signal, Some(Signal::Reasoning(text)) if text == expected));
     }
 }

@@ -1,0 +1,51 @@
+//! The marks by which an answer cites passages: `[1]` or `[1, 2]`, outside code.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde::de::IgnoredAny;
+
+use crate::Citation;
+
+/// Matches code too, so as to pass over it. Only a mark has the group.
+static MARKS: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"(?s)```.*?```|`[^`\n]*`|[\[【]\^?([0-9][0-9,; ]*)[\]】]").ok());
+
+fn numbers(list: &str) -> impl Iterator<Item = u32> {
+    list.split([',', ';', ' ']).filter_map(|number| number.parse().ok())
+}
+
+/// Those of `shown` that `answer` cites, in order of first mention.
+pub(crate) fn cited(answer: &str, shown: &[Citation]) -> Vec<Citation> {
+    let mut citations = Vec::<Citation>::new();
+    let Some(marks) = shown.first().and_then(|_| MARKS.as_ref()) else { return citations };
+    let lists = marks.captures_iter(answer).filter_map(|mark| mark.get(1));
+    for number in lists.flat_map(|list| numbers(list.as_str())) {
+        if citations.iter().all(|cited| cited.number != number) {
+            citations.extend(shown.iter().rfind(|cited| cited.number == number).cloned());
+        }
+    }
+    citations
+}
+
+impl Citation {
+    /// An answer with the places of its `citations` where their numbers were, for a reader to whom
+    /// the numbers mean nothing, such as another agent. Code and JSON stay as they are.
+    pub fn spell_out(answer: &str, citations: &[Self]) -> String {
+        if citations.is_empty() || serde_json::from_str::<IgnoredAny>(answer).is_ok() {
+            return answer.into();
+        }
+        let place = |number| {
+            Some(citations.iter().find(|cited| cited.number == number)?.passage.to_string())
+        };
+        let places = |mark: &Captures| {
+            let places = Option::<Vec<_>>::from_iter(numbers(mark.get(1)?.as_str()).map(place))?;
+            (!places.is_empty()).then(|| format!("({})", places.join("; ")))
+        };
+        let replace = |mark: &Captures| places(mark).unwrap_or_else(|| mark[0].into());
+        MARKS
+            .as_ref()
+            .map_or(answer.into(), |marks| marks.replace_all(answer, replace))
+            .into_owned()
+    }
+}
