@@ -84,7 +84,8 @@ async fn an_error_is_a_response_with_its_status_and_message() {
         (ErrorKind::Silent(std::time::Duration::ZERO).into(), 504),
     ];
     for (error, status) in cases {
-        let expected = serde_json::json!({ "error": error.to_string() }).to_string();
+        let expected = serde_json::json!({ "error": error.public_message() }).to_string();
+        assert!(!expected.contains("refused"), "what Redis said stays in the log");
         let response = error.into_response();
         assert_eq!(response.status(), status);
         assert_eq!(axum::body::to_bytes(response.into_body(), 1024).await.unwrap(), expected);
