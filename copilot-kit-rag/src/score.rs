@@ -1,15 +1,8 @@
-//! The scoring that every index uses, for those who keep texts and vectors in a store of their own.
+//! The scoring that every index uses.
 //!
 //! A text's keyword score is the sum, over the [forms](crate::analysis::Form) that it holds, of
-//! the form's weight, times its keyword's [`rarity`], times [`bm25`]. [`fuse`] then joins the
-//! best by keyword with the best by cosine.
-//!
-//! ```
-//! use copilot_kit_rag::score::fuse;
-//!
-//! let fused = fuse(&[("a", 7.0), ("b", 6.0)], &[("b", 0.6), ("c", 0.5)], |_| true);
-//! assert_eq!(fused.iter().map(|(key, _)| *key).collect::<Vec<_>>(), ["b", "a", "c"]);
-//! ```
+//! the form's weight, times its keyword's [`rarity`], times `count / (count + damping)`. [`fuse`]
+//! then joins the best by keyword with the best by cosine.
 
 use std::collections::BTreeMap;
 
@@ -23,14 +16,8 @@ pub(crate) const B: f32 = 0.75;
 const KEYWORD_WEIGHT: f32 = 0.6;
 
 /// The inverse document frequency of a keyword that `matching` of `total` texts hold.
-pub fn rarity(matching: usize, total: usize) -> f32 {
+pub(crate) fn rarity(matching: usize, total: usize) -> f32 {
     ((total.saturating_sub(matching) as f32 + 0.5) / (matching as f32 + 0.5)).ln_1p()
-}
-
-/// BM25's score for a term that a text of `length` terms holds `count` times.
-#[inline]
-pub fn bm25(count: f32, length: f32, mean_length: f32) -> f32 {
-    count / (count + damping(length, mean_length))
 }
 
 #[inline]
@@ -58,7 +45,7 @@ pub fn fuse<K: Ord + Clone>(
 }
 
 /// Scales each ranking, best first, to end at 1, and sums them with the given weights.
-pub fn blend<'a, K: Ord + Clone + 'a>(
+pub(crate) fn blend<'a, K: Ord + Clone + 'a>(
     rankings: impl IntoIterator<Item = (&'a [(K, f32)], f32)>,
 ) -> Vec<(K, f32)> {
     summed(rankings.into_iter().flat_map(|(ranking, weight)| {

@@ -117,6 +117,12 @@ fn languages_where(test: impl Fn(&Language) -> bool) -> Languages {
     LANGUAGES.iter().enumerate().map(|(n, language)| u32::from(test(language)) << n).sum()
 }
 
+/// The language that made `term`, by its [prefix](Language::prefix).
+pub(super) fn language_of(term: &str) -> Languages {
+    let code = term.split_once('_').map_or("en", |(code, _)| code);
+    languages_where(|language| language.code == code)
+}
+
 /// The languages whose stop words a query skips. The longer lists hold words that people search.
 pub(super) static SKIPPING: LazyLock<Languages> =
     LazyLock::new(|| languages_where(|language| language.stop_words().len() < 400));

@@ -1,18 +1,12 @@
 //! Text analysis for keyword search, in any language and with no setting.
 //!
-//! A text is indexed by its [`terms`]: its words, stemmed in the language that it is written in.
+//! A text is indexed by its terms: its words, stemmed in the language that it is written in.
 //! A query is too short to tell its language, so each of its [`keywords`] has a form for every
 //! language, and matches a text that holds any one of them. Outside English, the opening of a
 //! long word is a term too, which finds compounds and the endings that a stemmer leaves. Scripts
 //! without spaces are indexed by overlapping runs of characters.
-//!
-//! ```
-//! use copilot_kit_rag::analysis::{keywords, terms};
-//!
-//! let text = terms("Die Häuser sind alt.");
-//! assert!(keywords("Haus")[0].forms.iter().any(|form| text.contains(&form.term)));
-//! ```
 
+mod index;
 mod language;
 mod words;
 
@@ -20,6 +14,7 @@ use std::cell::RefCell;
 
 use foldhash::HashMap;
 
+pub use self::index::KeywordIndex;
 pub(crate) use self::language::{LANGUAGES, Languages};
 use self::language::{Votes, stop_word_in};
 use self::words::{Script, Word, Words};
@@ -38,12 +33,8 @@ thread_local! {
     static STEMS: RefCell<Stems> = RefCell::default();
 }
 
-/// The terms to index `text` by, in order. They hold only letters, marks, digits and `_`.
-pub fn terms(text: &str) -> Vec<String> {
-    joined_terms(text).split_ascii_whitespace().map(String::from).collect()
-}
-
-/// The [`terms`] of `text`, each followed by a space.
+/// The terms to index `text` by, in order, each followed by a space. They hold only letters, marks,
+/// digits and `_`.
 pub(crate) fn joined_terms(text: &str) -> String {
     let words = Words::of(text);
     let languages = Votes::count(&words).winners();
@@ -73,26 +64,24 @@ pub(crate) fn joined_terms(text: &str) -> String {
 
 /// One word of a query, or the opening of one.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Keyword {
+pub(crate) struct Keyword {
     /// The terms that it may be indexed as. A text holds at most one of them, so the number of
     /// texts with the keyword is the sum over its forms.
-    pub forms: Vec<Form>,
+    pub(crate) forms: Vec<Form>,
 }
 
 /// A [`Keyword`] as one language indexes it.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Form {
-    /// One of the [`terms`] of a text that has the keyword.
-    pub term: String,
+pub(crate) struct Form {
+    /// One of the terms of a text that has the keyword.
+    pub(crate) term: String,
     /// What to multiply a match's score by. It is 0 for a stop word, unless the whole query is
     /// stop words: such a match only shows how common the keyword is.
-    pub weight: f32,
+    pub(crate) weight: f32,
 }
 
 /// The keywords for the first 256 different words of `query`. Nothing in a query is syntax.
-pub fn keywords(query: &str) -> Vec<Keyword> {
+pub(crate) fn keywords(query: &str) -> Vec<Keyword> {
     keywords_in(query, Languages::MAX)
 }
 

@@ -1,7 +1,4 @@
-use copilot_kit_rag::analysis::{keywords, terms};
-use proptest::prelude::*;
-
-use crate::support::{add, found, keyword_index, seeded};
+use crate::support::{add, found, keyword_index};
 
 /// Each text, and a query with one of its words in another form.
 const CASES: &[(&str, &str, &str)] = &[
@@ -53,16 +50,4 @@ async fn stop_words_count_only_where_they_mean_something() {
     assert_eq!(found(&index, "war crimes").await, ["history"]);
     assert_eq!(found(&index, "the extension").await, ["desk"]);
     assert_eq!(found(&index, "IT helpdesk").await[0], "desk");
-}
-
-proptest! {
-    #![proptest_config(seeded(300))]
-
-    #[test]
-    fn a_text_holds_a_form_of_each_of_its_own_keywords(text in "(\\PC{0,8}|[a-zA-Zäß]{1,9}| und | the | ){0,20}") {
-        let terms = terms(&text);
-        for keyword in keywords(&text) {
-            prop_assert!(keyword.forms.iter().any(|form| terms.contains(&form.term)), "{keyword:?}");
-        }
-    }
 }

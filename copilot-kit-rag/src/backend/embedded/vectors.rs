@@ -23,13 +23,12 @@ use tantivy::{
 use super::ranking::{Address, Best};
 use super::schema::VECTOR;
 use super::snapshot::{Allowed, Segment, allows};
+use crate::quantized::{QuantizedQuery, quantize};
 
 const EXTENSION: &str = "vectors";
 const SCALE_BYTES: usize = 4;
 /// A scan is shared among the cores in parts of this many rows.
 const PART_ROWS: usize = 8192;
-/// The query's largest number. A sum of products fits an `i32` up to 16,000 dimensions.
-const QUERY_MAX: f32 = 1023.0;
 
 /// Scans have threads of their own, so that a search never waits for files being loaded.
 static SCANNERS: LazyLock<Option<ThreadPool>> =
@@ -44,15 +43,9 @@ fn row_bytes(dimensions: usize) -> usize {
     if dimensions == 0 { 0 } else { SCALE_BYTES + dimensions }
 }
 
-/// The factor that turns whole numbers up to `max` back into `vector`, and those numbers.
-fn quantize(vector: &[f32], max: f32) -> (f32, impl Iterator<Item = i16>) {
-    let scale = vector.iter().fold(0.0, |largest: f32, x| largest.max(x.abs())) / max;
-    (scale, vector.iter().map(move |x| (x / scale).round() as i16))
-}
-
 pub(super) fn encode(vector: &[f32]) -> Vec<u8> {
-    let (scale, numbers) = quantize(vector, i8::MAX.into());
-    scale.to_le_bytes().into_iter().chain(numbers.map(|number| number as u8)).collect()
+    let (scale, numbers) = quantize(vector);
+    [&scale.to_le_bytes()[..], &numbers].concat()
 }
 
 pub(super) struct Vectors {
@@ -78,34 +71,21 @@ impl Vectors {
         &self.rows[doc as usize * self.row_bytes..][..self.row_bytes]
     }
 
-    fn product(&self, doc: DocId, query: &[i16]) -> f32 {
+    fn cosine(&self, doc: DocId, query: &QuantizedQuery) -> f32 {
         let Some((scale, row)) = self.row(doc).split_first_chunk() else { return 0.0 };
-        dot(row, query) as f32 * f32::from_le_bytes(*scale)
+        query.cosine(f32::from_le_bytes(*scale), row)
     }
-}
-
-/// In runs of exactly 32, the compiler uses multiply-add instructions, and is three times as fast.
-#[inline(never)]
-fn dot(row: &[u8], query: &[i16]) -> i32 {
-    fn sum(row: &[u8], query: &[i16]) -> i32 {
-        let products = row.iter().zip(query).map(|(x, y)| i32::from(*x as i8) * i32::from(*y));
-        products.fold(0, i32::wrapping_add)
-    }
-    let ((rows, row_end), (queries, query_end)) = (row.as_chunks::<32>(), query.as_chunks::<32>());
-    let runs = rows.iter().zip(queries).map(|(row, query)| sum(row, query));
-    runs.fold(sum(row_end, query_end), i32::wrapping_add)
 }
 
 pub(super) fn search(segments: &[Allowed], query: &[f32], limit: usize) -> Vec<(Address, f32)> {
-    let (scale, query) = quantize(query, QUERY_MAX);
-    let query: Vec<_> = query.collect();
+    let query = QuantizedQuery::new(query);
     let parts = segments.iter().flat_map(|&(segment, mask)| {
         let starts = (0..segment.size()).step_by(PART_ROWS);
         starts.map(move |start| (segment, mask, start..segment.size().min(start + PART_ROWS)))
     });
     let scan = |mut best: Best, (segment, mask, rows): (&Segment, _, Range<usize>)| {
         for doc in rows.map(|row| row as DocId).filter(|doc| allows(mask, *doc)) {
-            let cosine = segment.vectors.product(doc, &query) * scale;
+            let cosine = segment.vectors.cosine(doc, &query);
             if cosine >= best.threshold {
                 best.push(Address::new(segment, doc), cosine);
             }
