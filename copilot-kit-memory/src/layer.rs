@@ -8,8 +8,9 @@ use futures::future::try_join_all;
 use unicode_normalization::UnicodeNormalization;
 
 use crate::queue::{Learner, Settings};
+use crate::scope::MemoryScope;
 use crate::shelf::{Embedding, Item, Shelf};
-use crate::{Database, MemoryScope, Queue};
+use crate::{Database, Queue};
 
 #[derive(Clone)]
 pub(crate) struct Layer<T> {
@@ -49,7 +50,7 @@ impl<T: Item> Layer<T> {
 
     /// The scope that has this item, of those that a turn may change.
     pub(crate) async fn holder(&self, id: &str, cx: &Context) -> Result<MemoryScope> {
-        for scope in [cx.owner().into(), self.written_by(cx)] {
+        for scope in [MemoryScope::own(cx.owner()), self.written_by(cx)] {
             if self.shelf.read(&scope).await?.get(id).is_some() {
                 return Ok(scope);
             }
@@ -160,19 +161,29 @@ macro_rules! layer_methods {
             self
         }
 
-        /// One scope of it, to read and change.
-        pub fn of(&self, scope: impl Into<MemoryScope>) -> $scoped {
-            $scoped { of: self.clone(), scope: scope.into() }
+        /// What only this owner's turns read. For a tenant with no user, those are the turns that
+        /// name none: its users read `of(tenant).shared()`.
+        pub fn of(&self, owner: impl std::borrow::Borrow<Owner>) -> $scoped {
+            self.scoped(MemoryScope::own(owner.borrow()))
         }
 
-        /// The scope of a user who has no tenant.
+        /// Short for `of(Owner::user(id))`.
         pub fn user(&self, id: impl Into<String>) -> $scoped {
-            self.of(MemoryScope::user(id))
+            self.of(Owner::user(id))
         }
 
-        /// The scope that all users who have no tenant read.
+        /// What every turn with the agent of this name reads, outside any tenant.
+        pub fn agent(&self, name: &str) -> $scoped {
+            self.of(Owner::default()).agent(name)
+        }
+
+        /// What every turn reads, outside any tenant.
         pub fn shared(&self) -> $scoped {
-            self.of(MemoryScope::shared())
+            self.of(Owner::default()).shared()
+        }
+
+        fn scoped(&self, scope: MemoryScope) -> $scoped {
+            $scoped { of: self.clone(), scope }
         }
 
         /// Erases a user, or a tenant and its users: their scopes, their pending turns, and what
@@ -193,3 +204,29 @@ macro_rules! layer_methods {
     };
 }
 pub(crate) use layer_methods;
+
+/// The methods that `Memories` and `Subgraph` both have, on their fields `of` and `scope`.
+macro_rules! scope_methods {
+    () => {
+        /// What every turn with the agent of this name reads, in the same tenant.
+        pub fn agent(&self, name: &str) -> Self {
+            self.of.scoped(MemoryScope::written_by(&self.scope.owner, name, crate::Audience::Agent))
+        }
+
+        /// What every turn reads, in the same tenant.
+        pub fn shared(&self) -> Self {
+            self.of.scoped(MemoryScope::written_by(&self.scope.owner, "", crate::Audience::Shared))
+        }
+
+        /// Erases all that it holds, and in a user's scope their pending turns.
+        pub async fn clear(&self) -> Result<()> {
+            self.of.layer.clear(&self.scope).await
+        }
+
+        /// Embeds all that it holds again, after a change of embedder.
+        pub async fn reindex(&self) -> Result<()> {
+            self.of.layer.shelf.reindex(&self.scope).await
+        }
+    };
+}
+pub(crate) use scope_methods;

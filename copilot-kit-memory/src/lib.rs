@@ -59,7 +59,7 @@ pub use self::testing::check_memory;
 pub use self::{
     episodic::{Edit, Episodic, Memories, Memory, NewMemory, Revision, Search},
     graph::{Entity, Export, Fact, Graph, NewFact, Query, Subgraph},
-    scope::{Audience, MemoryScope},
+    scope::Audience,
     time::time,
 };
 

@@ -1,4 +1,4 @@
-//! Whose memory something is, and where it came from.
+//! Whose memory something is.
 
 use copilot_kit_core::{Context, Error, Owner, Result};
 use serde::{Deserialize, Serialize};
@@ -7,45 +7,26 @@ const OWN: &str = "own";
 const SHARED: &str = "shared";
 const AGENT: &str = "agent:";
 
-/// One body of memory: a user's, an agent's, or the one that everyone shares.
-///
-/// A turn reads three: its user's, its agent's and the shared one, all within its own tenant. An
-/// [`Owner`] converts into the scope that its turns write to.
+/// One body of memory: a user's, an agent's, or the one that a tenant's users share.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct MemoryScope {
+pub(crate) struct MemoryScope {
     pub(crate) owner: Owner,
     pub(crate) name: String,
 }
 
 impl MemoryScope {
-    /// What is remembered of one user.
-    pub fn user(id: impl Into<String>) -> Self {
-        Owner::user(id).into()
-    }
-
-    /// What the agent of this name knows, whoever it talks to.
-    pub fn agent(name: &str) -> Self {
-        Self { owner: Owner::default(), name: format!("{AGENT}{name}") }
-    }
-
-    /// What every agent knows, whoever it talks to.
-    pub fn shared() -> Self {
-        Self { owner: Owner::default(), name: SHARED.into() }
-    }
-
-    /// The same scope, within a tenant.
-    pub fn tenant(mut self, id: impl Into<String>) -> Self {
-        self.owner.tenant = Some(id.into());
-        self
+    /// The scope that only the turns of `owner` read.
+    pub(crate) fn own(owner: &Owner) -> Self {
+        Self { owner: owner.clone(), name: OWN.into() }
     }
 
     /// The scope that a turn of `owner` with `agent` writes to.
     pub(crate) fn written_by(owner: &Owner, agent: &str, audience: Audience) -> Self {
         let tenant = Owner { user: None, ..owner.clone() };
         match audience {
-            Audience::User => owner.clone().into(),
-            Audience::Agent => Self { owner: tenant, ..Self::agent(agent) },
-            Audience::Shared => Self { owner: tenant, ..Self::shared() },
+            Audience::User => Self::own(owner),
+            Audience::Agent => Self { owner: tenant, name: format!("{AGENT}{agent}") },
+            Audience::Shared => Self { owner: tenant, name: SHARED.into() },
         }
     }
 
@@ -74,18 +55,6 @@ impl MemoryScope {
 
 fn is_name(agent: &str) -> bool {
     Owner::user(agent).validate().is_ok()
-}
-
-impl From<Owner> for MemoryScope {
-    fn from(owner: Owner) -> Self {
-        Self { owner, name: OWN.into() }
-    }
-}
-
-impl From<&Owner> for MemoryScope {
-    fn from(owner: &Owner) -> Self {
-        owner.clone().into()
-    }
 }
 
 /// Who gets to know what a turn teaches.

@@ -1,6 +1,6 @@
 //! The form of every record that this crate writes: JSON, under a format number.
 
-use copilot_kit_core::store::{Owners, Record, Store};
+use copilot_kit_core::store::{Change, Owners, Record, Store};
 use copilot_kit_core::{Error, Owner, Result};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -69,6 +69,15 @@ pub(crate) async fn list_all(
             return Ok(records);
         }
     }
+}
+
+/// A page at a time, since PostgreSQL can lock only some thousand owners in one change.
+pub(crate) async fn delete_all(store: &dyn Store, records: &[Record]) -> Result<()> {
+    for page in records.chunks(PAGE) {
+        let keys = page.iter().map(|record| record.key.clone());
+        store.apply(keys.fold(Change::new(), Change::delete)).await?;
+    }
+    Ok(())
 }
 
 /// Has a store drop its traces of deleted records, such as those in SQLite's write-ahead log.

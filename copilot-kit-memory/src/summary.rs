@@ -15,8 +15,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::queue::{Learner, Model, Settings};
-use crate::stored::{decode, encode, list_all, scrub};
-use crate::{Job, Queue, UserSummary, tool_on};
+use crate::stored::{decode, delete_all, encode, list_all, scrub};
+use crate::{Database, Job, Queue, UserSummary, tool_on};
 
 const NAME: &str = "user_summary";
 const MAX_SUMMARY_BYTES: usize = 16 << 10;
@@ -72,7 +72,12 @@ struct Folder {
 }
 
 impl Summary {
-    /// Summaries in `store`.
+    /// Opens them in the SQLite file at a path, or in the database at a [URL](Database::open).
+    pub async fn open(location: impl AsRef<std::path::Path>) -> Result<Self> {
+        Database::open(location).await.map(Self::new)
+    }
+
+    /// Summaries in any store.
     pub fn new(store: impl Store) -> Self {
         let store: Arc<dyn Store> = Arc::new(store);
         let queue = Queue::new(store.clone(), "summary");
@@ -125,8 +130,7 @@ impl Summary {
     pub async fn forget(&self, owner: &Owner) -> Result<()> {
         owner.validate_named()?;
         self.queue.discard(&Owners::Under(owner.clone())).await?;
-        let keys = self.records(owner).await?.into_iter().map(|record| record.key);
-        self.folder.store.apply(keys.fold(Change::new(), Change::delete)).await?;
+        delete_all(&*self.folder.store, &self.records(owner).await?).await?;
         scrub(&*self.folder.store).await
     }
 

@@ -46,6 +46,19 @@ pub fn time(text: &str) -> Result<Timestamp> {
     })
 }
 
+/// The whole period that [`time`] gives the first instant of.
+pub(crate) fn extent(text: &str) -> Result<Range<Timestamp>> {
+    let start = time(text)?;
+    let length = match text.trim().len() {
+        4 => 1.year(),
+        7 => 1.month(),
+        10 => 1.day(),
+        _ => Span::new(),
+    };
+    let end = TimeZone::UTC.to_datetime(start).saturating_add(length);
+    Ok(start..TimeZone::UTC.to_timestamp(end).unwrap_or(Timestamp::MAX))
+}
+
 /// The days that a query names: by an ISO date, or in English, as `in May 2023`, `on 7 May` or
 /// `last week`. A month with no year is the last one up to `today`.
 pub(crate) fn period(query: &str, today: Timestamp) -> Option<Range<Timestamp>> {
@@ -59,7 +72,8 @@ pub(crate) fn period(query: &str, today: Timestamp) -> Option<Range<Timestamp>> 
 }
 
 fn dated(words: &[&str], today: Date) -> Option<(Date, Span)> {
-    if let Some(day) = words.iter().find_map(|word| Date::strptime("%Y-%m-%d", word).ok()) {
+    let mut dashed = words.iter().filter(|word| word.contains('-'));
+    if let Some(day) = dashed.find_map(|word| Date::strptime("%Y-%m-%d", word).ok()) {
         return Some((day, 1.day()));
     }
     let word = |at: Option<usize>| at.and_then(|at| words.get(at)).copied().unwrap_or_default();
@@ -87,8 +101,8 @@ fn dated(words: &[&str], today: Date) -> Option<(Date, Span)> {
 }
 
 fn relative(words: &[&str], today: Date) -> Option<(Date, Span)> {
+    let monday = today.checked_sub(today.weekday().to_monday_zero_offset().days()).ok()?;
     (0..words.len()).find_map(|at| {
-        let monday = today.checked_sub(today.weekday().to_monday_zero_offset().days()).ok()?;
         let (this, length, back) = match words[at..] {
             ["today", ..] => (today, 1.day(), 0),
             ["yesterday", ..] => (today, 1.day(), 1),

@@ -9,7 +9,7 @@ use copilot_kit_core::Output;
 use copilot_kit_core::prelude::*;
 use copilot_kit_core::store::MemoryStore;
 use copilot_kit_mcp::McpServers;
-use copilot_kit_memory::{Episodic, MemoryScope};
+use copilot_kit_memory::Episodic;
 use copilot_kit_rag::{Document, Index};
 use fastrand::Rng;
 use serde_json::Value;
@@ -140,7 +140,7 @@ pub(crate) async fn run(seconds: usize) -> Result<()> {
     let (index, output) = (Index::tfidf(), Output::of::<Vec<String>>()?);
     let (yaml, file) =
         (Declarative::new(&samples::without_runtime()?), dir.path().join("mcp.json"));
-    let memories = Episodic::new(MemoryStore::new()).keywords_only().of(MemoryScope::shared());
+    let memories = Episodic::new(MemoryStore::new()).keywords_only().shared();
     memories.add("Mara: hello").await?;
     let accepts = async |name: &str, bytes: &[u8]| -> Result<bool> {
         let text = String::from_utf8_lossy(bytes);

@@ -10,10 +10,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Memory, NewMemory, Revision};
+use crate::Job;
 use crate::layer::fold;
 use crate::queue::{Learner, Model};
+use crate::scope::MemoryScope;
 use crate::shelf::{Draft, Probe, Shelf};
-use crate::{Job, MemoryScope};
 
 const MAX_FACTS: usize = 32;
 const MAX_FACT_BYTES: usize = 2000;

@@ -58,16 +58,14 @@ pub struct Revision {
 /// A text to store as it is. Strings convert into it, and so does an exported [`Memory`].
 ///
 /// The text and the metadata may each have 64 KiB.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug)]
+#[must_use]
 pub struct NewMemory {
     text: String,
     at: Option<Timestamp>,
     metadata: Option<Map<String, Value>>,
-    #[serde(skip)]
     pub(super) source: Option<Source>,
-    #[serde(skip)]
     retired: Option<Timestamp>,
-    #[serde(skip)]
     earlier: Vec<Revision>,
 }
 
@@ -128,12 +126,12 @@ impl From<Memory> for NewMemory {
 }
 
 /// The fields of a [`Memory`] to replace. A string converts into a new text.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct Edit {
     text: Option<String>,
     at: Option<Timestamp>,
     metadata: Option<Map<String, Value>>,
-    #[serde(skip)]
     pub(super) source: Option<Source>,
 }
 

@@ -15,9 +15,10 @@ use futures::future::try_join_all;
 
 pub use self::memory::{Edit, Memory, NewMemory, Revision};
 pub use self::search::Search;
-use crate::layer::{Layer, layer_methods};
+use crate::Database;
+use crate::layer::{Layer, layer_methods, scope_methods};
+use crate::scope::MemoryScope;
 use crate::shelf::Probe;
-use crate::{Database, MemoryScope};
 
 const NAME: &str = "memories";
 
@@ -54,7 +55,8 @@ impl Episodic {
     /// The best `limit` of all that a turn reads.
     async fn find(&self, query: &str, cx: &Context, limit: usize) -> Result<Vec<Memory>> {
         let probe = &Probe::new(query);
-        let search = |scope| async move { self.of(scope).list().limit(limit).ranked(probe).await };
+        let search =
+            |scope| async move { self.scoped(scope).list().limit(limit).ranked(probe).await };
         let mut found =
             try_join_all(MemoryScope::read_by(cx).into_iter().map(search)).await?.concat();
         found.sort_by(|a, b| b.score.unwrap_or(0.0).total_cmp(&a.score.unwrap_or(0.0)));
@@ -105,6 +107,8 @@ pub struct Memories {
 }
 
 impl Memories {
+    scope_methods!();
+
     /// Stores a text as it is. If a memory has this text already, and the time and the metadata
     /// where they are given, that one is returned instead.
     pub async fn add(&self, memory: impl Into<NewMemory>) -> Result<Memory> {
@@ -166,15 +170,5 @@ impl Memories {
     /// Every memory, the retired ones too, oldest first. [`add_all`](Self::add_all) takes them back.
     pub async fn export(&self) -> Result<Vec<Memory>> {
         Ok(self.of.layer.shelf.read(&self.scope).await?.items().cloned().collect())
-    }
-
-    /// Erases every memory, and in a user's scope their pending turns.
-    pub async fn clear(&self) -> Result<()> {
-        self.of.layer.clear(&self.scope).await
-    }
-
-    /// Embeds every memory again, after a change of embedder.
-    pub async fn reindex(&self) -> Result<()> {
-        self.of.layer.shelf.reindex(&self.scope).await
     }
 }

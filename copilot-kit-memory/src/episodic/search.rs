@@ -4,14 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use copilot_kit_core::Result;
-use copilot_kit_rag::score::DEPTH;
-use foldhash::HashMap;
+use copilot_kit_rag::parts::DEPTH;
+use foldhash::{HashMap, HashMapExt};
 use futures::future::BoxFuture;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Map, Value};
 
 use super::Memory;
-use crate::MemoryScope;
+use crate::scope::MemoryScope;
 use crate::shelf::{Probe, Ranking, Replica, Shelf, Slot};
 
 /// What a memory from the time that the query names gains: a share of its score among those from
@@ -117,6 +117,7 @@ impl Search {
         }
 
         let mut ranking = self.with_neighbours(&replica, &scores);
+        keep_contenders(&mut ranking, self.offset.saturating_add(self.limit));
         let query = probe.text.to_lowercase();
         for (slot, score) in &mut ranking {
             if replica.item(*slot).is_some_and(|memory| is_said_by_one_in(&query, &memory.text)) {
@@ -136,9 +137,10 @@ impl Search {
     /// holds the answer. So each line gets a share of the best score around it.
     fn with_neighbours(&self, replica: &Replica<Memory>, scores: &HashMap<Slot, f32>) -> Ranking {
         let is_line = |memory: &&Memory| memory.source.is_none() && self.allows(memory);
-        let mut shares = HashMap::<Slot, [f32; 2]>::default();
+        // For each line, its own score and its share from each side.
+        let mut parts = HashMap::<Slot, (f32, [f32; 2])>::with_capacity(5 * scores.len());
         for (&slot, &score) in scores {
-            shares.entry(slot).or_default();
+            parts.entry(slot).or_default().0 = score;
             let Some(hit) = replica.item(slot).filter(is_line) else { continue };
             let is_near = |slot: &Slot| {
                 let other = replica.item(*slot).filter(is_line);
@@ -150,15 +152,22 @@ impl Search {
             for (side, (slots, weights)) in
                 replica.around(slot).into_iter().zip(weights).enumerate()
             {
-                for (neighbour, weight) in slots.take_while(is_near).zip(weights) {
-                    let share = &mut shares.entry(neighbour).or_default()[side];
+                for (weight, neighbour) in weights.into_iter().zip(slots.take_while(is_near)) {
+                    let share = &mut parts.entry(neighbour).or_default().1[side];
                     *share = share.max(weight * score);
                 }
             }
         }
-        let own = |slot| scores.get(&slot).copied().unwrap_or(0.0);
-        let summed = shares.into_iter().map(|(slot, [a, b])| (slot, own(slot) + a + b));
+        let summed = parts.into_iter().map(|(slot, (own, [a, b]))| (slot, own + a + b));
         summed.filter(|(_, score)| *score > 0.0).collect()
+    }
+}
+
+/// Drops the lines that would not be among the best `count` even if they were the speaker's.
+fn keep_contenders(ranking: &mut Ranking, count: usize) {
+    if count < ranking.len() {
+        let floor = ranking.select_nth_unstable_by(count, |a, b| b.1.total_cmp(&a.1)).1.1;
+        ranking.retain(|(_, score)| score * SPEAKER_FACTOR >= floor);
     }
 }
 

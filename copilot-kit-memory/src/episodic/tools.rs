@@ -68,20 +68,20 @@ impl Episodic {
     async fn add_tool(self, Add { text }: Add, cx: Context) -> Result<ToolOutput> {
         let mut memory = NewMemory::new(text);
         memory.source = Some(Source::of(&cx, Timestamp::now()));
-        let memory = self.of(self.layer.written_by(&cx)).add(memory).await?;
+        let memory = self.scoped(self.layer.written_by(&cx)).add(memory).await?;
         Ok(ToolOutput::text(format!("Stored as memory:{}.", memory.id)))
     }
 
     async fn edit_tool(self, Change { id, text }: Change, cx: Context) -> Result<ToolOutput> {
         let (id, mut edit) = (id.trim_start_matches("memory:"), Edit::from(text));
         edit.source = Some(Source::of(&cx, Timestamp::now()));
-        self.of(self.layer.holder(id, &cx).await?).edit(id, edit).await?;
+        self.scoped(self.layer.holder(id, &cx).await?).edit(id, edit).await?;
         Ok(ToolOutput::text("Changed."))
     }
 
     async fn delete_tool(self, Delete { id }: Delete, cx: Context) -> Result<ToolOutput> {
         let id = id.trim_start_matches("memory:");
-        self.of(self.layer.holder(id, &cx).await?).delete(id).await?;
+        self.scoped(self.layer.holder(id, &cx).await?).delete(id).await?;
         Ok(ToolOutput::text("Erased."))
     }
 }

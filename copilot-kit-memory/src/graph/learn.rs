@@ -1,11 +1,12 @@
 //! Learning entities and facts from a turn. The model says what was stated; the code decides
 //! what that ends.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use copilot_kit_core::store::Change;
 use copilot_kit_core::{Error, Result, async_trait};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -14,8 +15,9 @@ use super::node::Node;
 use super::query::named_in;
 use super::{Entity, Fact, NewFact, Query};
 use crate::queue::{Learner, Model};
+use crate::scope::MemoryScope;
 use crate::shelf::{Draft, Probe, Shelf};
-use crate::{Job, MemoryScope, Source, time};
+use crate::{Job, Source};
 
 const MAX_STATEMENTS: usize = 64;
 const MAX_KNOWN: usize = 30;
@@ -69,9 +71,13 @@ struct Ending {
     at: Option<String>,
 }
 
-/// A time that a model may have left out.
-pub(super) fn given_time(text: &Option<String>) -> Result<Option<Timestamp>> {
-    text.as_deref().filter(|text| !text.trim().is_empty()).map(time).transpose()
+/// A year, month, day or instant that a model may have left out.
+pub(super) fn given_period(text: &Option<String>) -> Result<Option<Range<Timestamp>>> {
+    text.as_deref().filter(|text| !text.trim().is_empty()).map(crate::time::extent).transpose()
+}
+
+fn given_start(text: &Option<String>) -> Result<Option<Timestamp>> {
+    Ok(given_period(text)?.map(|period| period.start))
 }
 
 impl Named {
@@ -82,13 +88,12 @@ impl Named {
 }
 
 impl Statement {
-    pub(super) fn naming_user(mut self, name: &str) -> Self {
+    pub(super) fn name_user(&mut self, name: &str) {
         for named in [&mut self.subject, &mut self.object] {
-            if named.name.eq_ignore_ascii_case("user") {
+            if named.name.trim().eq_ignore_ascii_case("user") {
                 named.name = name.into();
             }
         }
-        self
     }
 
     pub(super) fn fact(&self, source: &Source) -> Result<NewFact> {
@@ -97,11 +102,11 @@ impl Statement {
             Some(_) => NewFact::new(subject, &self.relation, object),
             None => NewFact::value(subject, &self.relation, object.name),
         };
-        let (since, until) = (given_time(&self.since)?, given_time(&self.until)?);
+        let (since, until) = (given_start(&self.since)?, given_start(&self.until)?);
         // Of "until 2020" it is only known that it held just before then, and "from 2020 until
         // 2020" says no more.
         let last_day =
-            until.and_then(|until| until.checked_sub(jiff::SignedDuration::from_hours(24)).ok());
+            until.and_then(|until| until.checked_sub(SignedDuration::from_hours(24)).ok());
         let since = match since {
             Some(since) if until.is_some_and(|until| until < since) => {
                 return Err(Error::invalid("`until` is before `since`"));
@@ -109,8 +114,12 @@ impl Statement {
             Some(since) if Some(since) != until => Some(since),
             _ => last_day.filter(|day| *day < source.at || since.is_some()),
         };
+        let period = given_period(&self.since)?.filter(|_| until.is_none());
+        let last_second =
+            period.and_then(|it| it.end.checked_sub(SignedDuration::from_secs(1)).ok());
         let fact = NewFact {
             since,
+            since_at_latest: last_second.map(|last| last.min(source.at)),
             until,
             is_exclusive: self.one_at_a_time,
             source: Some(source.clone()),
@@ -153,7 +162,8 @@ impl Learner for Extractor {
         let asking = model
             .ask(TASK, &input)
             .check(move |it: &Extracted| it.check(&source, count).map_err(|it| it.to_string()));
-        let extracted = asking.await?;
+        let mut extracted = asking.await?;
+        extracted.statements.iter_mut().for_each(|statement| statement.name_user(speaker));
         self.shelf
             .write_with(&scope, done, |draft| self.apply(draft, &extracted, &known, &job.source))
             .await
@@ -167,7 +177,7 @@ impl Extracted {
                 format!("give at most {MAX_STATEMENTS} statements, and end only known facts");
             return Err(Error::invalid(problem));
         }
-        self.ended.iter().try_for_each(|ending| given_time(&ending.at).map(drop))?;
+        self.ended.iter().try_for_each(|ending| given_start(&ending.at).map(drop))?;
         self.statements.iter().try_for_each(|statement| statement.fact(source).map(drop))
     }
 }
@@ -199,7 +209,7 @@ impl Extractor {
             // Someone may have changed it meanwhile.
             let Ok(fact) = draft.believed(&known[*fact].id) else { continue };
             // An undated fact begins when it was said, which can be after the end that is given.
-            match given_time(at)?.unwrap_or(source.at) {
+            match given_start(at)?.unwrap_or(source.at) {
                 at if at > fact.valid_from => _ = draft.end_fact(&fact.id, at)?,
                 _ if source.at > fact.valid_from => _ = draft.end_fact(&fact.id, source.at)?,
                 _ => {}

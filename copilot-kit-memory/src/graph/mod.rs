@@ -20,9 +20,10 @@ use serde::{Deserialize, Serialize};
 pub use self::node::{Entity, Fact, NewFact};
 use self::node::{Node, relation_name};
 pub use self::query::Query;
-use crate::layer::{Layer, layer_methods};
+use crate::Database;
+use crate::layer::{Layer, layer_methods, scope_methods};
+use crate::scope::MemoryScope;
 use crate::shelf::{Draft, Probe};
-use crate::{Database, MemoryScope};
 
 const NAME: &str = "knowledge_graph";
 
@@ -76,7 +77,7 @@ impl Graph {
     ) -> Result<Vec<Passage>> {
         let probe = &text.map(Probe::new);
         let search = |scope| async move {
-            narrow(self.of(scope).facts()).limit(limit).scored(probe.as_ref()).await
+            narrow(self.scoped(scope).facts()).limit(limit).scored(probe.as_ref()).await
         };
         let mut found =
             try_join_all(MemoryScope::read_by(cx).into_iter().map(search)).await?.concat();
@@ -143,6 +144,8 @@ pub struct Subgraph {
 }
 
 impl Subgraph {
+    scope_methods!();
+
     /// Adds a fact, and returns it as it is now believed.
     ///
     /// If its relation holds one object at a time, it cuts short what held when it began, and
@@ -238,16 +241,6 @@ impl Subgraph {
             entities: replica.items().filter_map(Node::entity).cloned().collect(),
             facts: replica.items().filter_map(Node::fact).cloned().collect(),
         })
-    }
-
-    /// Erases all that it holds, and in a user's scope their pending turns.
-    pub async fn clear(&self) -> Result<()> {
-        self.of.layer.clear(&self.scope).await
-    }
-
-    /// Embeds every fact again, after a change of embedder.
-    pub async fn reindex(&self) -> Result<()> {
-        self.of.layer.shelf.reindex(&self.scope).await
     }
 
     async fn write<R>(&self, plan: impl Fn(&mut Draft<Node>) -> Result<R>) -> Result<R> {

@@ -138,6 +138,11 @@ impl Fact {
         self.recorded_at <= time && self.superseded_at.is_none_or(|end| time < end)
     }
 
+    /// Whether it came with no date, and so holds from when it was said.
+    pub(super) fn is_undated(&self) -> bool {
+        self.valid_from == self.source.as_ref().map_or(self.recorded_at, |source| source.at)
+    }
+
     pub(super) fn entity_ids(&self) -> impl Iterator<Item = &String> {
         [&self.subject_id].into_iter().chain(&self.object_id)
     }
@@ -180,6 +185,8 @@ pub struct NewFact {
     pub(super) relation: String,
     pub(super) object: Object,
     pub(super) since: Option<Timestamp>,
+    /// The last instant that `since` can mean, if it was given as a day, a month or a year.
+    pub(super) since_at_latest: Option<Timestamp>,
     pub(super) until: Option<Timestamp>,
     pub(super) is_exclusive: bool,
     pub(super) source: Option<Source>,
@@ -199,17 +206,10 @@ impl NewFact {
 
     /// A value of an entity, such as a deal's amount, of up to 2,000 bytes.
     pub fn value(subject: impl Into<Entity>, relation: &str, value: impl ToString) -> Self {
-        let (since, until, is_exclusive, source) = Default::default();
+        let (since, since_at_latest, until, is_exclusive, source) = Default::default();
         let (subject, object) = (subject.into(), Object::Value(value.to_string()));
-        Self {
-            subject,
-            relation: relation_name(relation),
-            object,
-            since,
-            until,
-            is_exclusive,
-            source,
-        }
+        let relation = relation_name(relation);
+        Self { subject, relation, object, since, since_at_latest, until, is_exclusive, source }
     }
 
     /// Sets when it began to hold. The default is now.

@@ -10,8 +10,8 @@ use jiff::Timestamp;
 
 use super::node::{Node, about_label, name_label, relation_name};
 use super::{Entity, Fact, write};
-use crate::MemoryScope;
 use crate::layer::fold;
+use crate::scope::MemoryScope;
 use crate::shelf::{Probe, Replica, Shelf};
 
 /// What a fact gains when the text names one of its entities, beside a match of at most 1.

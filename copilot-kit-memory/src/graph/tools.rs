@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::learn::{Statement, given_time, speaker};
+use super::learn::{Statement, given_period, speaker};
 use super::{Graph, NAME, Query};
 use crate::{Source, tool_on};
 
@@ -41,6 +41,12 @@ struct End {
 struct Delete {
     /// The fact's source, such as `fact:3f9a…`.
     id: String,
+}
+
+/// The start of a period. Today means now, as what was said this morning holds from after midnight.
+fn given_time(text: &Option<String>) -> Result<Option<Timestamp>> {
+    let now = Timestamp::now();
+    Ok(given_period(text)?.map(|period| if period.contains(&now) { now } else { period.start }))
 }
 
 impl Graph {
@@ -79,15 +85,16 @@ impl Graph {
         Ok(crate::found(found.into_iter().skip(offset).collect()))
     }
 
-    async fn add_tool(self, statement: Statement, cx: Context) -> Result<ToolOutput> {
+    async fn add_tool(self, mut statement: Statement, cx: Context) -> Result<ToolOutput> {
         let (scope, source) = (self.layer.written_by(&cx), Source::of(&cx, Timestamp::now()));
-        let fact = statement.naming_user(speaker(&scope, &source)).fact(&source)?;
-        Ok(ToolOutput::text(format!("Stored as fact:{}.", self.of(scope).add(fact).await?.id)))
+        statement.name_user(speaker(&scope, &source));
+        let fact = statement.fact(&source)?;
+        Ok(ToolOutput::text(format!("Stored as fact:{}.", self.scoped(scope).add(fact).await?.id)))
     }
 
     async fn end_tool(self, End { id, at }: End, cx: Context) -> Result<ToolOutput> {
         let (id, at) = (id.trim_start_matches("fact:"), given_time(&at)?);
-        self.of(self.layer.holder(id, &cx).await?)
+        self.scoped(self.layer.holder(id, &cx).await?)
             .end(id, at.unwrap_or_else(Timestamp::now))
             .await?;
         Ok(ToolOutput::text("Ended."))
@@ -95,7 +102,7 @@ impl Graph {
 
     async fn delete_tool(self, Delete { id }: Delete, cx: Context) -> Result<ToolOutput> {
         let id = id.trim_start_matches("fact:");
-        self.of(self.layer.holder(id, &cx).await?).delete(id).await?;
+        self.scoped(self.layer.holder(id, &cx).await?).delete(id).await?;
         Ok(ToolOutput::text("Erased."))
     }
 }

@@ -124,7 +124,7 @@ impl Draft<'_, Node> {
             }
             Object::Value(value) => (value.trim().into(), None),
         };
-        let fact = Fact {
+        let mut fact = Fact {
             id: String::new(),
             subject: subject.name,
             subject_id: subject.id,
@@ -141,7 +141,18 @@ impl Draft<'_, Node> {
         let statement = fact.statement_label();
         let is_exclusive = new.is_exclusive || single_valued.contains(&new.relation);
         let label = if is_exclusive { fact.relation_label() } else { statement.clone() };
-        let rivals = self.touching(&label, &fact);
+        if let Some(latest) = new.since_at_latest {
+            // "We won it in March" comes after the "It is an offer" of 10 March.
+            let is_overtaken = |it: &Fact| {
+                (valid_from..latest).contains(&it.valid_from)
+                    && it.is_undated()
+                    && it.statement_label() != statement
+            };
+            if self.labelled(&label).filter_map(Node::fact).any(is_overtaken) {
+                fact.valid_from = latest;
+            }
+        }
+        let (valid_from, rivals) = (fact.valid_from, self.touching(&label, &fact));
         let is_it = |it: &Fact| it.holds_at(valid_from) && it.statement_label() == statement;
 
         // Saying again what holds, with no date, is no news.

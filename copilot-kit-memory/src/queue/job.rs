@@ -101,12 +101,9 @@ impl Job {
 
     /// The scope that it writes to.
     #[cfg(feature = "search")]
-    pub(crate) fn scope(&self) -> crate::MemoryScope {
-        crate::MemoryScope::written_by(
-            &self.source.owner,
-            &self.source.agent,
-            self.settings.audience,
-        )
+    pub(crate) fn scope(&self) -> crate::scope::MemoryScope {
+        let Source { owner, agent, .. } = &self.source;
+        crate::scope::MemoryScope::written_by(owner, agent, self.settings.audience)
     }
 
     /// The turn as a model is shown it. As JSON, no speaker can pose as the other.

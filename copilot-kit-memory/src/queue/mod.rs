@@ -19,7 +19,7 @@ pub(crate) use self::job::Settings;
 pub use self::job::{Job, Source};
 pub(crate) use self::worker::{Learner, Model};
 use self::worker::{MAX_OWNERS_AT_ONCE, Worker};
-use crate::stored::{decode, encode, list_all};
+use crate::stored::{decode, delete_all, encode, list_all};
 
 /// The turns that a layer has yet to learn from, and those that it has given up on.
 ///
@@ -44,8 +44,8 @@ impl Queue {
     ///
     /// It is an error if a turn stays pending because the model or the store is down.
     pub async fn flush(&self) -> Result<()> {
-        let jobs = self.jobs(&Owners::All, &self.worker.pending).await?;
-        let mut owners = Vec::from_iter(jobs.into_iter().map(|job| job.source.owner));
+        let records = list_all(&*self.worker.store, &Owners::All, &self.worker.pending).await?;
+        let mut owners = Vec::from_iter(records.into_iter().map(|record| record.key.owner));
         owners.dedup();
         let draining = stream::iter(owners).map(|owner| self.flush_owner(owner));
         let outcomes: Vec<_> = draining.buffer_unordered(MAX_OWNERS_AT_ONCE).collect().await;
@@ -132,19 +132,13 @@ impl Queue {
         let Worker { store, pending, failed, lease, .. } = &*self.worker;
         // A job that moves between the two while they are listed is found by the next round.
         loop {
-            let mut change = Change::new();
-            for kind in [pending, failed] {
-                for record in list_all(&**store, owners, kind).await? {
-                    change = change.delete(record.key);
-                }
-            }
-            if change.writes.is_empty() {
+            let mut records = list_all(&**store, owners, pending).await?;
+            records.extend(list_all(&**store, owners, failed).await?);
+            if records.is_empty() {
                 return Ok(());
             }
-            for record in list_all(&**store, owners, lease).await? {
-                change = change.delete(record.key);
-            }
-            store.apply(change).await?;
+            records.extend(list_all(&**store, owners, lease).await?);
+            delete_all(&**store, &records).await?;
         }
     }
 }

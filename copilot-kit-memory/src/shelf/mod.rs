@@ -27,8 +27,9 @@ use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 pub(crate) use self::draft::Draft;
 pub(crate) use self::replica::{Ranking, Replica, Slot};
 pub(crate) use self::search::{Embedding, Probe};
+use crate::Database;
+use crate::scope::MemoryScope;
 use crate::stored::{PAGE, decode};
-use crate::{Database, MemoryScope};
 
 /// Past about this many items, the replicas that were used longest ago are dropped.
 const MAX_CACHED_ITEMS: usize = 200_000;

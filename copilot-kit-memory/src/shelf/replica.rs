@@ -1,10 +1,8 @@
 //! This process's copy of one scope, and its indexes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound::{Excluded, Unbounded};
 
-use copilot_kit_rag::analysis::{Keyword, terms};
-use copilot_kit_rag::score::{DEPTH, bm25, rarity};
+use copilot_kit_rag::parts::{DEPTH, KeywordIndex};
 use foldhash::HashMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -29,24 +27,22 @@ pub(super) struct Entry<T> {
 pub(crate) struct Replica<T> {
     /// The stored head that it is a copy as of.
     pub(super) head: Option<Head>,
-    /// A slot is never used again, so a posting that points at an empty one is just skipped.
+    /// A slot is never used again, so the indexes only grow at their ends.
     slots: Vec<Option<Entry<T>>>,
-    /// How many terms each slot has.
-    lengths: Vec<u32>,
-    total_length: u64,
+    /// For each slot, the one before it in time and the one after it.
+    neighbours: Vec<[Option<Slot>; 2]>,
+    keywords: KeywordIndex,
     vectors: Rows,
     by_id: HashMap<String, Slot>,
     by_label: HashMap<String, BTreeSet<Slot>>,
     by_time: BTreeMap<(Timestamp, u64), Slot>,
-    /// For each term, the slots that have it, and how often.
-    postings: HashMap<String, Vec<(u32, u32)>>,
 }
 
 impl<T> Default for Replica<T> {
     fn default() -> Self {
-        let (head, slots, lengths, total_length, vectors) = Default::default();
-        let (by_id, by_label, by_time, postings) = Default::default();
-        Self { head, slots, lengths, total_length, vectors, by_id, by_label, by_time, postings }
+        let (head, slots, neighbours, keywords, vectors) = Default::default();
+        let (by_id, by_label, by_time) = Default::default();
+        Self { head, slots, neighbours, keywords, vectors, by_id, by_label, by_time }
     }
 }
 
@@ -91,28 +87,35 @@ impl<T: Item> Replica<T> {
     }
 
     /// The slots before and after one in time, each nearest first.
-    pub(crate) fn around(&self, slot: Slot) -> [Box<dyn Iterator<Item = Slot> + '_>; 2] {
-        let place = self.entry(slot).map(place).unwrap_or_default();
-        let before = self.by_time.range(..place).rev();
-        let after = self.by_time.range((Excluded(place), Unbounded));
-        [Box::new(before.map(|(_, slot)| *slot)), Box::new(after.map(|(_, slot)| *slot))]
+    pub(crate) fn around(&self, slot: Slot) -> [impl Iterator<Item = Slot>; 2] {
+        [0, 1].map(|side| {
+            let next = move |slot: &Slot| self.neighbours[*slot][side];
+            std::iter::successors(next(&slot), next)
+        })
+    }
+
+    fn link(&mut self, before: Option<Slot>, after: Option<Slot>) {
+        if let Some(before) = before {
+            self.neighbours[before][1] = after;
+        }
+        if let Some(after) = after {
+            self.neighbours[after][0] = before;
+        }
     }
 
     pub(super) fn insert(&mut self, mut entry: Entry<T>) {
         self.remove(entry.item.id());
         let slot = self.slots.len();
-        let mut terms = entry.item.text().map(|text| terms(&text)).unwrap_or_default();
-        self.lengths.push(terms.len() as u32);
-        self.total_length += terms.len() as u64;
-        terms.sort_unstable();
-        for same in terms.chunk_by_mut(|a, b| a == b) {
-            let posting = (slot as u32, same.len() as u32);
-            self.postings.entry(std::mem::take(&mut same[0])).or_default().push(posting);
-        }
+        self.keywords.push(&entry.item.text().unwrap_or_default());
         for label in entry.item.labels() {
             self.by_label.entry(label).or_default().insert(slot);
         }
         self.by_id.insert(entry.item.id().into(), slot);
+        let before = self.by_time.range(..place(&entry)).next_back().map(|(_, slot)| *slot);
+        let after = self.by_time.range(place(&entry)..).next().map(|(_, slot)| *slot);
+        self.neighbours.push([None; 2]);
+        self.link(before, Some(slot));
+        self.link(Some(slot), after);
         self.by_time.insert(place(&entry), slot);
         self.vectors.push(&mut entry.vector);
         self.slots.push(Some(entry));
@@ -121,7 +124,9 @@ impl<T: Item> Replica<T> {
     pub(super) fn remove(&mut self, id: &str) {
         let Some(slot) = self.by_id.remove(id) else { return };
         let Some(entry) = self.slots[slot].take() else { return };
-        self.total_length -= u64::from(std::mem::take(&mut self.lengths[slot]));
+        self.keywords.remove(slot);
+        let [before, after] = self.neighbours[slot];
+        self.link(before, after);
         self.by_time.remove(&place(&entry));
         for label in entry.item.labels() {
             if self
@@ -135,25 +140,8 @@ impl<T: Item> Replica<T> {
     }
 
     /// By BM25.
-    pub(super) fn by_keyword(&self, keywords: &[Keyword], allows: impl Fn(&T) -> bool) -> Ranking {
-        let mean_length = self.total_length as f32 / self.len() as f32;
-        let postings = |term: &str| {
-            let all = self.postings.get(term).into_iter().flatten();
-            all.filter(|(slot, _)| self.lengths[*slot as usize] > 0)
-        };
-        let mut scores = vec![0.0; self.slots.len()];
-        for keyword in keywords {
-            let matching = keyword.forms.iter().map(|form| postings(&form.term).count()).sum();
-            let rarity = rarity(matching, self.len());
-            for form in keyword.forms.iter().filter(|form| form.weight > 0.0) {
-                for &(slot, count) in postings(&form.term) {
-                    let length = self.lengths[slot as usize] as f32;
-                    scores[slot as usize] +=
-                        form.weight * rarity * bm25(count as f32, length, mean_length);
-                }
-            }
-        }
-        self.best(scores.into_iter(), allows)
+    pub(super) fn by_keyword(&self, query: &str, allows: impl Fn(&T) -> bool) -> Ranking {
+        self.best(self.keywords.scores(query).into_iter(), allows)
     }
 
     /// By cosine, of the items whose vectors are here.

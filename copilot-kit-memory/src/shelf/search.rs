@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use copilot_kit_core::{Error, Result};
-use copilot_kit_rag::analysis::{Keyword, keywords};
-use copilot_kit_rag::score::{DEPTH, fuse};
-use copilot_kit_rag::{Embedder, embed_passages, embed_query};
+use copilot_kit_rag::Embedder;
+use copilot_kit_rag::parts::{DEPTH, embed_passages, embed_query, fuse};
 use tokio::sync::OnceCell;
 
 use super::vector::Vector;
 use super::write::Vectors;
 use super::{Item, Ranking, Reader, Replica, Shelf, Slot};
-use crate::MemoryScope;
+use crate::scope::MemoryScope;
 
 /// How much of a query is read.
 const MAX_QUERY_BYTES: usize = 16 << 10;
@@ -24,10 +23,9 @@ pub(crate) enum Embedding {
     None,
 }
 
-/// A query, analysed and embedded once for all the scopes that it searches.
+/// A query, embedded once for all the scopes that it searches.
 pub(crate) struct Probe<'a> {
     pub(crate) text: &'a str,
-    keywords: Vec<Keyword>,
     /// With the cosine that a match must exceed.
     vector: OnceCell<(Vec<f32>, f32)>,
 }
@@ -35,7 +33,7 @@ pub(crate) struct Probe<'a> {
 impl<'a> Probe<'a> {
     pub(crate) fn new(text: &'a str) -> Self {
         let text = crate::clip(text.trim(), MAX_QUERY_BYTES);
-        Self { text, keywords: keywords(text), vector: OnceCell::new() }
+        Self { text, vector: OnceCell::new() }
     }
 }
 
@@ -58,7 +56,12 @@ impl<T: Item> Shelf<T> {
         let is_read = |text: &String| embedder.as_ref().is_some_and(|it| it.reads(text));
         let (read, unread): (Vec<_>, Vec<_>) = texts.into_iter().partition(is_read);
         let vectors = match embedder.filter(|_| !read.is_empty()) {
-            Some(embedder) => embed_passages(&*embedder, &read).await?,
+            Some(embedder) => {
+                // A service refuses a text that is far past its window.
+                let fit =
+                    |text: &String| crate::clip(text, embedder.window().saturating_mul(8)).into();
+                embed_passages(&*embedder, &Vec::from_iter(read.iter().map(fit))).await?
+            }
             None => Vec::new(),
         };
         let read = read.into_iter().zip(vectors.into_iter().map(Some));
@@ -129,6 +132,6 @@ impl<T: Item> Shelf<T> {
         }
         let has_vector =
             |slot: &Slot| replica.entry(*slot).is_some_and(|it| !matches!(it.vector, Vector::None));
-        Ok(fuse(&replica.by_keyword(&probe.keywords, allows), &by_vector, has_vector))
+        Ok(fuse(&replica.by_keyword(probe.text, allows), &by_vector, has_vector))
     }
 }

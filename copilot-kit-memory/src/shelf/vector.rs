@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
+use copilot_kit_rag::parts::{QuantizedQuery, quantize};
 use serde::{Deserialize, Serialize};
 
 /// Where an item's vector is.
@@ -27,15 +28,10 @@ pub(super) struct Rows {
     rows: Vec<(f32, Range<usize>)>,
 }
 
-fn whole_numbers(vector: &[f32], max: f32) -> (f32, impl Iterator<Item = i16>) {
-    let scale = vector.iter().map(|x| x.abs()).fold(0.0, f32::max) / max;
-    (scale, vector.iter().map(move |x| (x / scale).round() as i16))
-}
-
 impl Vector {
     pub(super) fn here(vector: &[f32]) -> Self {
-        let (scale, numbers) = whole_numbers(vector, i8::MAX.into());
-        Self::Here { scale, numbers: numbers.map(|number| number as u8).collect() }
+        let (scale, numbers) = quantize(vector);
+        Self::Here { scale, numbers }
     }
 }
 
@@ -52,18 +48,9 @@ impl Rows {
 
     /// Each slot's cosine with `query`. It is 0 for a slot with no vector here.
     pub(super) fn cosines(&self, query: &[f32]) -> impl Iterator<Item = f32> {
-        // Small enough for the products to add up within an `i32`.
-        let (query_scale, query) = whole_numbers(query, 511.0);
-        let query = Vec::from_iter(query);
-        self.rows.iter().map(move |(scale, row)| {
-            dot(&self.numbers[row.clone()], &query) as f32 * scale * query_scale
-        })
+        let query = QuantizedQuery::new(query);
+        self.rows.iter().map(move |(scale, row)| query.cosine(*scale, &self.numbers[row.clone()]))
     }
-}
-
-fn dot(row: &[u8], query: &[i16]) -> i32 {
-    let products = row.iter().zip(query).map(|(x, y)| i32::from(x.cast_signed()) * i32::from(*y));
-    products.fold(0, i32::wrapping_add)
 }
 
 fn to_base64<S: serde::Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::replica::Entry;
 use super::vector::Vector;
 use super::{Draft, Head, Item, Replica, Shelf, max_lag};
-use crate::MemoryScope;
+use crate::scope::MemoryScope;
 use crate::stored::{encode, list_all, scrub};
 
 /// The vectors of texts. A text in a language that the embedder does not read has none.

@@ -12,7 +12,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use copilot_kit_core::store::{Change, Key, Owners, Record, Store};
+use copilot_kit_core::store::{Change, Key, MemoryStore, Owners, Record, Store};
 use copilot_kit_core::{Error, Owner, Result, async_trait};
 
 #[cfg(feature = "postgres")]
@@ -32,9 +32,8 @@ pub use self::redis::RedisStore;
 #[derive(Clone)]
 pub struct Database {
     store: Arc<dyn Store>,
-    /// Where the searchable layers live, if not in `store`, and where their vectors do.
-    #[cfg(feature = "postgres")]
-    postgres: Option<PostgresStore>,
+    /// Where episodic memory and the graph are, if not in `store`.
+    searchable: Option<Arc<dyn Store>>,
 }
 
 impl Database {
@@ -42,7 +41,7 @@ impl Database {
     /// [data folder](copilot_kit_core::data_dir), in the file that a `Copilot` uses by default.
     ///
     /// With both variables, conversations and summaries are in Redis, and episodic memory and the
-    /// graph are in PostgreSQL.
+    /// graph are at `DATABASE_URL`.
     pub async fn from_env() -> Result<Self> {
         let open = async |name: &str| match std::env::var(name).unwrap_or_default().trim() {
             "" => Ok(None),
@@ -52,15 +51,14 @@ impl Database {
             _ => Err(Error::invalid(format!("{name} is not a URL: it has no `scheme://`"))),
         };
         match (open("REDIS_URL").await?, open("DATABASE_URL").await?) {
-            #[cfg(feature = "postgres")]
-            (Some(redis), Some(sql)) => Ok(Self { store: redis.store, postgres: sql.postgres }),
-            (Some(only), _) | (None, Some(only)) => Ok(only),
+            (Some(redis), Some(sql)) => Ok(Self { searchable: Some(sql.store), ..redis }),
+            (Some(only), None) | (None, Some(only)) => Ok(only),
             (None, None) => Self::open(copilot_kit_core::data_dir()?.join("store.db")).await,
         }
     }
 
     /// The store at a `redis://`, `rediss://`, `postgres://` or `sqlite:` URL, or in the SQLite
-    /// file at a path.
+    /// file at a path. What is stored at `:memory:` goes with the last clone.
     pub async fn open(location: impl AsRef<Path>) -> Result<Self> {
         let path = location.as_ref();
         let url = path.to_string_lossy();
@@ -69,6 +67,12 @@ impl Database {
             return Err(Error::invalid("the store's location is empty"));
         }
         let file = url.strip_prefix("sqlite://").or(url.strip_prefix("sqlite:"));
+        if file.unwrap_or(url) == ":memory:" {
+            return Ok(Self::new(MemoryStore::new()));
+        }
+        if file.is_some_and(|file| file.contains('?')) {
+            return Err(Error::invalid("a `sqlite:` URL takes no options: leave out the `?` part"));
+        }
         let scheme = url.split_once("://").filter(|_| file.is_none());
         match scheme.map(|(scheme, _)| scheme) {
             #[cfg(feature = "redis")]
@@ -84,16 +88,11 @@ impl Database {
         }
     }
 
-    /// Any store, such as one of your own.
-    pub fn new(store: impl Store) -> Self {
-        let any: &dyn Any = &store;
-        if let Some(database) = any.downcast_ref::<Self>() {
-            return database.clone();
-        }
-        Self {
-            #[cfg(feature = "postgres")]
-            postgres: any.downcast_ref().cloned(),
-            store: Arc::new(store),
+    /// Any store. One that is a `Database` already, as `Copilot::store` may give, stays as it is.
+    pub(crate) fn new(store: impl Store) -> Self {
+        match store.as_any().and_then(|any| any.downcast_ref::<Self>()) {
+            Some(database) => database.clone(),
+            None => Self { store: Arc::new(store), searchable: None },
         }
     }
 
@@ -138,11 +137,14 @@ impl Store for Database {
 
     async fn forget(&self, owner: &Owner) -> Result<()> {
         let forgotten = self.store.forget(owner).await;
-        #[cfg(feature = "postgres")]
-        if let Some(postgres) = &self.postgres {
-            postgres.forget(owner).await?;
+        if let Some(searchable) = &self.searchable {
+            searchable.forget(owner).await?;
         }
         forgotten
+    }
+
+    fn as_any(&self) -> Option<&dyn Any> {
+        Some(self)
     }
 }
 

@@ -12,16 +12,17 @@ use super::Database;
 impl Database {
     /// The part of it that the searchable layers live in.
     pub(crate) fn for_search(self) -> Self {
-        #[cfg(feature = "postgres")]
-        if let Some(postgres) = self.postgres {
-            return Self::new(postgres);
-        }
-        self
+        Self { store: self.searchable.unwrap_or(self.store), searchable: None }
+    }
+
+    #[cfg(feature = "postgres")]
+    fn postgres(&self) -> Option<&super::PostgresStore> {
+        self.store.as_any()?.downcast_ref()
     }
 
     pub(crate) fn has_pgvector(&self) -> bool {
         #[cfg(feature = "postgres")]
-        return self.postgres.is_some();
+        return self.postgres().is_some();
         #[cfg(not(feature = "postgres"))]
         false
     }
@@ -33,7 +34,7 @@ impl Database {
         vectors: &HashMap<Key, &[f32]>,
     ) -> Result<bool> {
         #[cfg(feature = "postgres")]
-        if let Some(postgres) = self.postgres.as_ref().filter(|_| !vectors.is_empty()) {
+        if let Some(postgres) = self.postgres().filter(|_| !vectors.is_empty()) {
             postgres.create_vectors().await?;
             return postgres.apply_with(&change, vectors).await;
         }
@@ -49,7 +50,7 @@ impl Database {
         limit: usize,
     ) -> Result<Vec<(String, f32)>> {
         #[cfg(feature = "postgres")]
-        if let Some(postgres) = &self.postgres {
+        if let Some(postgres) = self.postgres() {
             postgres.create_vectors().await?;
             return postgres.nearest(&key.owner, &key.kind, vector, except, limit).await;
         }

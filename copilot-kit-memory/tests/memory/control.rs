@@ -2,9 +2,9 @@
 
 use copilot_kit_core::Optional;
 use copilot_kit_core::prelude::*;
-use copilot_kit_core::store::MemoryStore;
+use copilot_kit_core::store::{MemoryStore, Store};
 use copilot_kit_core::testing::{ScriptedModel, Step};
-use copilot_kit_memory::{Audience, Database, Episodic, Graph, MemoryScope, Summary};
+use copilot_kit_memory::{Audience, Episodic, Graph, Summary};
 use serde_json::Value;
 
 use crate::support::{
@@ -14,7 +14,7 @@ use crate::support::{
 
 on_every_store!(forgetting_reaches_every_layer_and_pending_work);
 
-fn layers(store: Database) -> (Summary, Episodic, Graph) {
+fn layers(store: impl Store + Clone) -> (Summary, Episodic, Graph) {
     let summary = Summary::new(store.clone()).after(1, std::time::Duration::ZERO);
     (summary, Episodic::new(store.clone()).keywords_only(), Graph::new(store).keywords_only())
 }
@@ -76,8 +76,7 @@ async fn an_answer_that_comes_after_a_clear_stores_nothing() -> Result<()> {
 
 #[tokio::test]
 async fn what_is_deleted_or_edited_is_no_longer_sent() -> Result<()> {
-    let (model, (_, episodic, graph)) =
-        (model(parrot).await, layers(Database::new(MemoryStore::new())));
+    let (model, (_, episodic, graph)) = (model(parrot).await, layers(MemoryStore::new()));
     let (memories, facts) = (episodic.user("u"), graph.shared());
     let added = memories.add_all(["The boat is teal", "The boat cost 900"]).await?;
     let fact = facts.add(("The boat", "lies at", "Pier Nine")).await?;
@@ -105,33 +104,35 @@ async fn what_is_deleted_or_edited_is_no_longer_sent() -> Result<()> {
 #[tokio::test]
 async fn turns_read_wider_scopes_and_write_only_their_own() -> Result<()> {
     let (model, memory) = (model(parrot).await, Episodic::new(MemoryStore::new()).keywords_only());
-    for (scope, text) in [
-        (MemoryScope::user("u").tenant("t"), "tea of the user"),
-        (MemoryScope::agent("desk").tenant("t"), "tea of the agent"),
-        (MemoryScope::shared().tenant("t"), "tea of the tenant"),
-        (MemoryScope::user("v").tenant("t"), "tea of another user"),
-        (MemoryScope::agent("sales").tenant("t"), "tea of another agent"),
-        (MemoryScope::user("u"), "tea of another namesake"),
-        (MemoryScope::shared(), "tea of another tenant"),
-        (Owner::tenant("t").into(), "tea of another, nameless, visitor"),
+    let (tenant, user) =
+        (memory.of(Owner::tenant("t")), |id| memory.of(Owner::tenant("t").with_user(id)));
+    for (memories, text) in [
+        (user("u"), "tea of the user"),
+        (tenant.agent("desk"), "tea of the agent"),
+        (tenant.shared(), "tea of the tenant"),
+        (user("v"), "tea of another user"),
+        (tenant.agent("sales"), "tea of another agent"),
+        (memory.user("u"), "tea of another namesake"),
+        (memory.shared(), "tea of another tenant"),
+        (memory.agent("desk"), "tea of another tenant's agent"),
+        (tenant.clone(), "tea of another, nameless, visitor"),
     ] {
-        memory.of(scope).add(text).await?;
+        memories.add(text).await?;
     }
     let agent = model.copilot().await?.agent("Help.").named("desk").memory(memory.clone());
     agent.run("Green tea").tenant("t").user("u").await?;
     assert!(model.requests()[0].passages().len() == 3 && !last_turn(&model).contains("another"));
     memory.flush().await?;
-    assert_eq!(texts(&memory.of(MemoryScope::user("u").tenant("t"))).await.len(), 2);
-    for scope in [MemoryScope::agent("desk"), MemoryScope::shared()] {
-        assert_eq!(memory.of(scope.tenant("t")).count().await?, 1);
+    assert_eq!(texts(&user("u")).await.len(), 2);
+    for memories in [user("u").agent("desk"), user("u").shared()] {
+        assert_eq!(memories.count().await?, 1);
     }
     Ok(())
 }
 
 #[tokio::test]
 async fn what_a_user_shared_goes_with_them() -> Result<()> {
-    let (model, (_, episodic, graph)) =
-        (model(parrot).await, layers(Database::new(MemoryStore::new())));
+    let (model, (_, episodic, graph)) = (model(parrot).await, layers(MemoryStore::new()));
     let (episodic, graph) = (episodic.write_to(Audience::Agent), graph.write_to(Audience::Shared));
     let copilot = model.copilot().await?;
     let agent = copilot.agent("Help.").named("desk").memory(episodic.clone()).memory(graph.clone());
@@ -150,7 +151,7 @@ async fn what_a_user_shared_goes_with_them() -> Result<()> {
     );
 
     copilot.forget(&Owner::user("mara-17")).await?;
-    assert_eq!(texts(&episodic.of(MemoryScope::agent("desk"))).await, ["heron"]);
+    assert_eq!(texts(&episodic.agent("desk")).await, ["heron"]);
     let left = serde_json::to_string(&graph.shared().export().await?)?;
     assert!(
         left.contains("heron") && !left.contains("mara-17") && !left.contains("walrus"),
@@ -177,6 +178,26 @@ async fn what_the_application_wrote_stays_when_a_user_who_repeated_it_goes() -> 
     Ok(())
 }
 
+#[tokio::test]
+async fn in_a_shared_graph_each_user_is_an_entity_of_their_own() -> Result<()> {
+    let model = model(|task| {
+        let home = statement("User", "lives in", task["turn"]["user"].as_str().unwrap());
+        Step::json(json!({ "statements": [home], "ended": [] }))
+    })
+    .await;
+    let graph = Graph::new(MemoryStore::new()).keywords_only().single_valued(["lives in"]);
+    let graph = graph.write_to(Audience::Shared);
+    let agent = model.copilot().await?.agent("Help.").memory(graph.clone());
+    for (user, town) in [("mara", "Oslo"), ("ivo", "Riga")] {
+        agent.run(town).user(user).await?;
+        graph.flush().await?;
+    }
+    let homes = graph.shared().facts().await?;
+    let homes = Vec::from_iter(homes.iter().map(|fact| (&*fact.subject, &*fact.object)));
+    assert_eq!(homes, [("mara", "Oslo"), ("ivo", "Riga")]);
+    Ok(())
+}
+
 /// An agent with every tool, and a model that makes the call that its prompt spells out.
 async fn with_tools() -> Result<(ScriptedModel, Conversation, (Summary, Episodic, Graph))> {
     let model = ScriptedModel::from_fn(|request| match request.prompt().split_once(' ') {
@@ -184,7 +205,7 @@ async fn with_tools() -> Result<(ScriptedModel, Conversation, (Summary, Episodic
         _ => Step::text("Done."),
     })
     .await?;
-    let layers = layers(Database::new(MemoryStore::new()));
+    let layers = layers(MemoryStore::new());
     let agent = model.copilot().await?.agent("Help.").tools(layers.0.tools());
     let agent =
         agent.tools(layers.1.tools()).memory(layers.1.clone().recall_only().recall_limit(0));
@@ -247,5 +268,18 @@ async fn the_model_manages_the_graph() -> Result<()> {
     let id = graph.user("u").timeline("Mara").await?.remove(0).id;
     call("delete_fact", json!({ "id": id })).await;
     assert!(graph.user("u").export().await?.facts.is_empty(), "with the form that it had before");
+    Ok(())
+}
+
+#[tokio::test]
+async fn to_the_graphs_tools_today_means_now() -> Result<()> {
+    let (model, chat, (_, _, graph)) = with_tools().await?;
+    let call = async |tool, arguments| call(&model, &chat, tool, arguments).await;
+    let fact = graph.user("u").add(("Mara", "works at", "Northco")).await?;
+    // The year, so that the test may run over midnight.
+    let year = fact.valid_from.strftime("%Y").to_string();
+    assert!(call("knowledge_graph", json!({ "as_of": year })).await.contains("Northco"));
+    assert_eq!(call("end_fact", json!({ "id": fact.id, "at": year })).await, "Ended.");
+    assert!(graph.user("u").facts().await?.is_empty());
     Ok(())
 }

@@ -3,14 +3,15 @@
 use copilot_kit_core::prelude::*;
 use copilot_kit_core::store::MemoryStore;
 use copilot_kit_core::testing::{ScriptedModel, Step};
-use copilot_kit_memory::{Edit, Embedder, Episodic, Memories, NewMemory, Search, Timestamp, time};
+use copilot_kit_memory::{Embedder, Episodic, Memories, NewMemory, Search, Timestamp, time};
 use jiff::ToSpan;
 
 use crate::support::{Place, model, on_every_store, task, tasks, texts};
 
 on_every_store!(turns_add_update_and_retire, another_embedder_needs_a_reindex);
 
-/// An embedder of this name that knows only how long a text is.
+/// An embedder of this name that knows only how long a text is. As a service does, it refuses one
+/// that is far past its window.
 pub(crate) struct Lengths(pub(crate) &'static str);
 
 #[async_trait]
@@ -24,6 +25,9 @@ impl Embedder for Lengths {
     }
 
     async fn embed(&self, texts: &[String]) -> Result<Vec<Vec<f32>>> {
+        if texts.iter().any(|text| self.count_tokens(text) > 4 * self.window()) {
+            return Err(Error::invalid("the input is too long"));
+        }
         let vector = |text: &String| [vec![text.len() as f32], vec![9.0; self.0.len()]].concat();
         Ok(texts.iter().map(vector).collect())
     }
@@ -225,17 +229,22 @@ async fn bad_input_is_refused_and_stores_nothing() -> Result<()> {
 }
 
 #[tokio::test]
-async fn json_adds_and_edits() -> Result<()> {
-    let memories = memories();
-    let new =
-        json!({ "text": "Plays cello", "at": "2021-03-09T14:00:00+02:00", "metadata": { "n": 1 } });
-    let added = memories.add(serde_json::from_value::<NewMemory>(new)?).await?;
-    let edit: Edit = serde_json::from_value(json!({ "text": "Plays viola" }))?;
-    let edited = serde_json::to_value(memories.edit(&added.id, edit).await?)?;
-    assert_eq!(
-        ["id", "text", "at", "metadata"].map(|field| edited[field].clone()),
-        [json!(added.id), json!("Plays viola"), json!("2021-03-09T12:00:00Z"), json!({ "n": 1 })]
-    );
+async fn a_long_text_is_embedded_by_its_opening() -> Result<()> {
+    let memories = Episodic::new(MemoryStore::new()).embedder(Lengths("a")).user("u");
+    let long = memories.add(format!("{}heron", "tea ".repeat(15_000))).await?;
+    assert_eq!(memories.search("heron").await?[0].text, long.text);
+    Ok(())
+}
+
+#[tokio::test]
+async fn neighbours_follow_deletions_and_late_arrivals() -> Result<()> {
+    let (memories, start) = (memories(), time("2023-05-08")?);
+    let line = |(minute, text): (i64, &str)| NewMemory::new(text).at(start + minute.minutes());
+    let lines = [(0, "one"), (2, "two"), (4, "cello"), (6, "three"), (8, "four"), (9, "five")];
+    let added = memories.add_all(lines.map(line)).await?;
+    memories.delete(&added[3].id).await?;
+    memories.add(line((3, "late"))).await?;
+    assert_eq!(found(memories.search("cello")).await, ["cello", "four", "late", "five", "two"]);
     Ok(())
 }
 

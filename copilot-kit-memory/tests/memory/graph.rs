@@ -3,7 +3,7 @@
 use copilot_kit_core::prelude::*;
 use copilot_kit_core::store::MemoryStore;
 use copilot_kit_core::testing::{ScriptedModel, Step};
-use copilot_kit_memory::{Entity, Fact, Graph, NewFact, Query, time};
+use copilot_kit_memory::{Entity, Fact, Graph, NewFact, Query, Timestamp, time};
 
 use crate::support::{Place, model, on_every_store, statement, tasks};
 
@@ -58,6 +58,27 @@ async fn turns_add_and_close_facts(place: Place) -> Result<()> {
     assert_eq!(timeline[4].source.as_ref().unwrap().conversation.as_deref(), Some("c"));
     assert!(tasks(&model)[1]["known_entities"].to_string().contains("Oslo"));
     assert!(graph.shared().export().await?.entities.is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_vague_date_comes_after_what_was_said_within_it() -> Result<()> {
+    let model = model(|task| {
+        let mut words = task["turn"]["user"].as_str().unwrap().split(' ');
+        let mut home = statement("User", "lives in", words.next().unwrap());
+        home["since"] = json!(words.next());
+        Step::json(json!({ "statements": [home], "ended": [] }))
+    })
+    .await;
+    let graph = graph();
+    let agent = model.copilot().await?.agent("Help.").memory(graph.clone());
+    let this_year = format!("Bergen {}", Timestamp::now().strftime("%Y"));
+    for (said, home) in [("Oslo", "Oslo"), (&this_year, "Bergen"), ("Riga 2001", "Bergen")] {
+        agent.run(said).user("u").await?;
+        graph.flush().await?;
+        assert_eq!(objects(graph.user("u").facts()).await, [home], "after `{said}`");
+    }
+    assert_eq!(objects(graph.user("u").timeline("User")).await, ["Riga", "Oslo", "Bergen"]);
     Ok(())
 }
 

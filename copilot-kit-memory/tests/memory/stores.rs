@@ -1,10 +1,12 @@
 //! The stores themselves: their contract, their formats, and their choice by URL.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use copilot_kit_core::prelude::*;
 use copilot_kit_core::store::{Change, Key, MemoryStore, Store};
-use copilot_kit_memory::{Database, Episodic, Summary, check_memory};
+use copilot_kit_core::testing::ScriptedModel;
+use copilot_kit_memory::{Database, Episodic, PostgresStore, Summary, check_memory};
 use futures::future::try_join_all;
 
 use crate::support::{Place, child, eventually, on_every_store};
@@ -65,6 +67,7 @@ async fn bad_locations_are_named_without_their_passwords() {
         (redis.url.replacen('@', "hunter2@", 1), "Redis refused"),
         (postgres.url.replacen('@', "hunter2@", 1), "password authentication failed"),
         (file.url.clone(), "not a database"),
+        (format!("sqlite://{}?mode=rwc", file.url), "takes no options"),
         (" ".into(), "is empty"),
     ] {
         let error = Database::open(location as String).await.unwrap_err();
@@ -78,7 +81,8 @@ async fn with_both_variables_each_layer_has_its_own_database() -> Result<()> {
     let owner = Owner::user("u");
     if std::env::var("AS_CHILD").is_ok() {
         let database = Database::from_env().await?;
-        let memory = Episodic::new(database.clone()).embedder(crate::episodic::Lengths("a"));
+        let copilot = ScriptedModel::new([]).await?.builder().store(database.clone()).build()?;
+        let memory = Episodic::new(copilot.store()?).embedder(crate::episodic::Lengths("a"));
         memory.user("gone").add("Owns a kayak").await?;
         database.forget(&Owner::user("gone")).await?;
         memory.of(&owner).add("Plays cello").await?;
@@ -99,6 +103,43 @@ async fn with_both_variables_each_layer_has_its_own_database() -> Result<()> {
     let sql = "SELECT person, vector_dims(embedding) FROM copilot_kit_vectors";
     let row = postgres.sql().await.query_one(sql, &[]).await.unwrap();
     assert_eq!((row.get::<_, &str>(0), row.get::<_, i32>(1)), ("u", 2));
+    Ok(())
+}
+
+#[tokio::test]
+async fn pgvector_is_found_behind_any_handle() -> Result<()> {
+    let place = Place::postgres().await;
+    let handles: [Arc<dyn Store>; 2] = [
+        Arc::new(place.open().await),
+        Arc::new(Arc::new(PostgresStore::connect(&place.url).await?)),
+    ];
+    for (handle, text) in handles.into_iter().zip(["Plays cello", "Owns a kayak"]) {
+        Episodic::new(handle).embedder(crate::episodic::Lengths("a")).user("u").add(text).await?;
+    }
+    let vectors = place.sql().await.query("SELECT id FROM copilot_kit_vectors", &[]).await;
+    assert_eq!(vectors.unwrap().len(), 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_store_at_memory_is_no_file() -> Result<()> {
+    for location in [":memory:", "sqlite::memory:"] {
+        Summary::open(location).await?.set(&Owner::user("u"), "A cellist").await?;
+        assert_eq!(Summary::open(location).await?.get(&Owner::user("u")).await?, None);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn postgres_forgets_a_tenant_with_more_users_than_it_has_locks() -> Result<()> {
+    let place = Place::postgres().await;
+    let (summary, sql) = (Summary::open(&place.url).await?, place.sql().await);
+    let fill = "INSERT INTO copilot_kit_records
+        SELECT 'summary', 't', n::text, 'summary', 1, NULL, '' FROM generate_series(1, 50000) n;
+        ANALYZE copilot_kit_records";
+    sql.batch_execute(fill).await.unwrap();
+    summary.forget(&Owner::tenant("t")).await?;
+    assert!(sql.query("SELECT id FROM copilot_kit_records", &[]).await.unwrap().is_empty());
     Ok(())
 }
 

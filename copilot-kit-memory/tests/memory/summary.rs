@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use copilot_kit_core::prelude::*;
-use copilot_kit_core::store::{MemoryStore, Store};
+use copilot_kit_core::store::{Change, Key, MemoryStore, Store};
 use copilot_kit_memory::{Summary, Timestamp};
 
 use crate::support::{Place, eventually, last_turn, model, on_every_store, parrot, tasks};
@@ -54,6 +54,19 @@ async fn turns_are_folded_in_by_their_number_or_after_a_silence() -> Result<()> 
 
     let _impatient = copilot.agent("Help.").memory(Summary::new(store).after(3, Duration::ZERO));
     eventually("the last turn is folded in", async || stored().await == "a b c d").await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn one_users_unreadable_turn_holds_up_no_other_user() -> Result<()> {
+    let (model, store) = (model(parrot).await, MemoryStore::new());
+    let unreadable = Key::new(&Owner::user("other"), "summary-job", "1");
+    store.apply(Change::new().put(unreadable, r#"{"format":2,"data":[]}"#, None)).await?;
+    let summary = Summary::new(store);
+    let agent = model.copilot().await?.agent("Help.").memory(summary.clone());
+    agent.run("cello").user("u").await?;
+    assert!(summary.flush().await.unwrap_err().to_string().contains("has format 2"));
+    assert_eq!(summary.export(&Owner::user("u")).await?[0].1.text, "cello");
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! The store in PostgreSQL. `schema.sql` holds its tables and its writes.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::fmt;
 use std::time::Duration;
@@ -220,5 +221,9 @@ impl Store for PostgresStore {
         owner.validate_named()?;
         let [tenant, user] = columns::of(owner);
         self.pool.query("SELECT copilot_kit_forget($1, $2)", &[&tenant, &user]).await.map(drop)
+    }
+
+    fn as_any(&self) -> Option<&dyn Any> {
+        Some(self)
     }
 }
