@@ -10,15 +10,16 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::PatternEvent;
+use crate::attempt::Attempts;
 use crate::prompt::{followed_by, quote, task};
-use crate::schedule::{PARALLELISM, Schedule, attempt};
+use crate::schedule::{CONCURRENCY, Schedule};
 use crate::seat::{answering, helping};
 use crate::team::{Member, Team, details, pattern};
 
 /// Gives all its members the same input at once, and merges their answers: by default, each under
 /// its member's name.
 ///
-/// A member that fails is named in the [`Outcomes`], and the others' answers stand. Only if all
+/// A member that fails is named in the [`Contributions`], and the others' answers stand. Only if all
 /// fail does the run, with the first one's error.
 ///
 /// ```no_run
@@ -34,7 +35,7 @@ use crate::team::{Member, Team, details, pattern};
 #[must_use]
 pub struct Concurrent {
     team: Team,
-    parallelism: usize,
+    concurrency: usize,
     each: Option<fn() -> Result<Output>>,
     merge: Merge,
 }
@@ -42,22 +43,22 @@ pub struct Concurrent {
 #[derive(Clone)]
 enum Merge {
     Sections,
-    Function(Arc<dyn Fn(Vec<Outcome>) -> BoxFuture<'static, Result<String>> + Send + Sync>),
+    Function(Arc<dyn Fn(Vec<Contribution>) -> BoxFuture<'static, Result<String>> + Send + Sync>),
     Member(Member),
 }
 
 /// What each member of a [`Concurrent`] gave.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Outcomes {
+pub struct Contributions {
     /// In the order of the members.
-    pub outcomes: Vec<Outcome>,
+    pub contributions: Vec<Contribution>,
 }
 
 /// One member's answer, or its failure.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Outcome {
+pub struct Contribution {
     /// The member.
     pub agent: String,
     /// Its answer. Empty if it failed.
@@ -69,9 +70,9 @@ pub struct Outcome {
 }
 
 pattern!(Concurrent);
-details!(Outcomes);
+details!(Contributions);
 
-impl Outcome {
+impl Contribution {
     /// The answer as the type that [`Concurrent::each`] asked for. `None` if the member failed.
     pub fn value<T: DeserializeOwned>(&self) -> Option<T> {
         serde_json::from_str(&self.text).ok()
@@ -85,7 +86,10 @@ impl Outcome {
     }
 
     fn told(&self) -> String {
-        self.error.as_ref().map_or(self.text.clone(), |error| format!("(It failed: {error})"))
+        match &self.error {
+            Some(error) => format!("(It failed: {error})"),
+            None => Citation::spell_out(&self.text, &self.citations),
+        }
     }
 }
 
@@ -93,7 +97,7 @@ impl Concurrent {
     /// These members. It is named `concurrent`.
     pub fn new(members: impl IntoIterator<Item: AgentPattern>) -> Self {
         let team = Team::new("concurrent", members);
-        Self { team, parallelism: PARALLELISM, each: None, merge: Merge::Sections }
+        Self { team, concurrency: CONCURRENCY, each: None, merge: Merge::Sections }
     }
 
     /// Adds a member of any type.
@@ -103,24 +107,30 @@ impl Concurrent {
     }
 
     /// How many members run at once. The default is 64.
-    pub fn parallelism(self, parallelism: usize) -> Self {
-        Self { parallelism, ..self }
+    pub fn concurrency(self, concurrency: usize) -> Self {
+        Self { concurrency, ..self }
     }
 
-    /// Asks each member for a `T`, which [`Outcome::value`] reads.
+    /// Asks each member for a `T`, which [`Contribution::value`] reads.
     pub fn each<T: JsonSchema + DeserializeOwned>(self) -> Self {
         Self { each: Some(Output::of::<T>), ..self }
     }
 
-    /// Merges with a function, which gets the outcomes in the order of the members.
-    pub fn aggregate<F>(self, merge: impl Fn(Vec<Outcome>) -> F + Send + Sync + 'static) -> Self
+    /// Merges with a function, which gets the contributions in the order of the members.
+    pub fn aggregate<F>(
+        self,
+        merge: impl Fn(Vec<Contribution>) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Result<String>> + Send + 'static,
     {
-        Self { merge: Merge::Function(Arc::new(move |outcomes| merge(outcomes).boxed())), ..self }
+        Self {
+            merge: Merge::Function(Arc::new(move |contributions| merge(contributions).boxed())),
+            ..self
+        }
     }
 
-    /// Merges with an agent, which gets the input and the outcomes.
+    /// Merges with an agent, which gets the input and the contributions.
     pub fn synthesizer(mut self, synthesizer: impl AgentPattern) -> Self {
         self.merge = Merge::Member(self.team.enlist(synthesizer));
         self
@@ -137,42 +147,49 @@ impl Concurrent {
         }
         self.team.check_shape("concurrent", [], cx).await?;
         let input = task(input, cx).await?;
-        let outcomes = cx.step("members").once(|cx| self.gather(&input, cx)).await?;
+        let members = cx.step("members");
+        let gather = |attempts| self.gather(&input, attempts, &members);
+        let contributions = Attempts::once(&members, gather).await?;
         let reply = match &self.merge {
             Merge::Sections => {
-                let section = |it: &Outcome| format!("## {}\n\n{}", it.agent, it.told());
-                Reply::new(Vec::from_iter(outcomes.iter().map(section)).join("\n\n"))
+                let section = |it: &Contribution| format!("## {}\n\n{}", it.agent, it.told());
+                Reply::new(Vec::from_iter(contributions.iter().map(section)).join("\n\n"))
             }
             Merge::Function(merge) => {
-                Reply::new(cx.step("aggregate").once(|_| merge(outcomes.clone())).await?)
+                Reply::new(cx.step("aggregate").once(|_| merge(contributions.clone())).await?)
             }
             Merge::Member(synthesizer) => {
-                let answers = outcomes.iter().map(|it| quote(&it.agent, &it.told()));
+                let answers = contributions.iter().map(|it| quote(&it.agent, &it.told()));
                 answering(cx, "synthesis").run(synthesizer, followed_by(&input, answers)).await?
             }
         };
-        Outcomes { outcomes }.attach(reply)
+        Contributions { contributions }.attach(reply)
     }
 
-    async fn gather(&self, input: &Input, cx: Context) -> Result<Vec<Outcome>> {
+    async fn gather(
+        &self,
+        input: &Input,
+        attempts: Attempts,
+        cx: &Context,
+    ) -> Result<Vec<Contribution>> {
         let output = self.each.map(|output| output()).transpose()?;
-        let mut schedule = Schedule::new(self.parallelism);
+        let (attempts, mut schedule) = (&attempts, Schedule::new(self.concurrency));
         for (member, number) in self.team.members.iter().zip(1_usize..) {
-            let seat = helping(&cx, number).with_overrides(|it| it.output.clone_from(&output));
+            let seat = helping(cx, number).with_overrides(|it| it.output.clone_from(&output));
             schedule.add(async move {
-                Ok((number, member, attempt(member, input.clone(), seat).await?))
+                Ok((number, member, attempts.run(member, input.clone(), seat).await?))
             });
         }
         let mut all = Vec::new();
         while let Some((number, member, ended)) = schedule.next().await? {
-            let outcome = Outcome::new(member, &ended);
-            PatternEvent::Outcome(outcome.clone()).emit(&cx)?;
-            all.push((number, outcome, ended.err()));
+            let contribution = Contribution::new(member, &ended);
+            PatternEvent::Contribution(contribution.clone()).emit(cx)?;
+            all.push((number, contribution, ended.err()));
         }
         all.sort_by_key(|(number, ..)| *number);
-        let (outcomes, errors): (_, Vec<_>) =
+        let (contributions, errors): (_, Vec<_>) =
             all.into_iter().map(|(_, it, error)| (it, error)).unzip();
         let if_all_failed = Option::<Vec<Error>>::from_iter(errors);
-        if_all_failed.into_iter().flatten().next().map_or(Ok(outcomes), Err)
+        if_all_failed.into_iter().flatten().next().map_or(Ok(contributions), Err)
     }
 }

@@ -4,13 +4,13 @@ use copilot_kit_core::{Context, Event, EventKind, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{Outcome, Route, SubTask};
+use crate::{Contribution, Route, SubTask};
 
 /// A pattern's decision or progress. It travels as [`EventKind::Custom`], under the variant's name
 /// in snake case, and its event names the pattern.
 ///
 /// Each member also has core's `Started` and `Finished`, and a handoff has `Handoff`. A resumed run
-/// may repeat the events of sub-tasks, outcomes and edges.
+/// may repeat the events of sub-tasks, contributions and edges.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "name", content = "value", rename_all = "snake_case")]
 #[non_exhaustive]
@@ -27,7 +27,7 @@ pub enum PatternEvent {
     /// An orchestrator has checked its progress.
     Review { round: usize, finished: bool, stalled: bool, reason: String },
     /// A member of a concurrent run has its answer or its error.
-    Outcome(Outcome),
+    Contribution(Contribution),
     /// A group chat has its next speaker. Only a manager gives a reason.
     Speaker { round: usize, agent: String, reason: Option<String> },
     /// A workflow's message takes an edge.

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use copilot_kit_core::{AgentPattern, Context, Input, Message, Reply, Result, Role, Transcript};
+use copilot_kit_core::{
+    AgentPattern, Citation, Context, Input, Message, Reply, Result, Role, Transcript,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -10,7 +12,7 @@ use crate::choice::{agent, decide, decision};
 use crate::prompt::{followed_by, quote, task};
 use crate::seat::{answering, not_final};
 use crate::team::{Member, Team, details, list, pattern};
-use crate::{PatternEvent, Stop};
+use crate::{PatternEvent, StopReason};
 
 /// Has its members speak one at a time, each having heard all the others. By default they speak
 /// in order, for 10 rounds, and the last remark is the answer.
@@ -50,7 +52,7 @@ pub struct Discussion {
     /// One for each round, oldest first.
     pub remarks: Vec<Remark>,
     /// Why it ended.
-    pub stop: Stop,
+    pub stop: StopReason,
 }
 
 /// What one speaker said in one round.
@@ -113,7 +115,7 @@ impl GroupChat {
         Self { until: Some(Arc::new(is_over)), ..self }
     }
 
-    /// The most remarks in one turn, after which it ends with [`Stop::RoundLimit`]. The default is 10.
+    /// The most remarks in one turn, after which it ends with [`StopReason::RoundLimit`]. The default is 10.
     pub fn max_rounds(self, rounds: usize) -> Self {
         Self { max_rounds: rounds.max(1), ..self }
     }
@@ -143,7 +145,8 @@ impl GroupChat {
             };
             let member = &self.team.members[speaker];
             reply = self.speak(member, &mut views[speaker], &task, &remarks, round).await?;
-            remarks.push(Remark { agent: member.name().into(), text: reply.text.clone() });
+            let text = Citation::spell_out(&reply.text, &reply.citations);
+            remarks.push(Remark { agent: member.name().into(), text });
         };
 
         let mut messages = Vec::from_iter(input.into_message());
@@ -181,19 +184,19 @@ impl GroupChat {
         task: &Input,
         remarks: &[Remark],
         cx: Context,
-    ) -> Result<Result<usize, Stop>> {
+    ) -> Result<Result<usize, StopReason>> {
         if !remarks.is_empty() && self.until.as_ref().is_some_and(|is_over| is_over(remarks)) {
-            return Ok(Err(Stop::Finished));
+            return Ok(Err(StopReason::Finished));
         }
         if remarks.len() >= self.max_rounds {
-            return Ok(Err(Stop::RoundLimit));
+            return Ok(Err(StopReason::RoundLimit));
         }
         let (speaker, reason) = match &self.chair {
             Chair::Rotation => (remarks.len() % self.team.members.len(), None),
             Chair::Function(select) => (self.team.position(&select(remarks))?, None),
             Chair::Manager(manager) => match self.ruling(manager, task, remarks, &cx).await? {
                 Ruling { finished: true, .. } if !remarks.is_empty() => {
-                    return Ok(Err(Stop::Finished));
+                    return Ok(Err(StopReason::Finished));
                 }
                 Ruling { reason, agent, .. } => (self.team.position(&agent)?, Some(reason)),
             },
@@ -218,10 +221,10 @@ impl GroupChat {
         );
         let names = self.team.names();
         let fields = json!({ "finished": { "type": "boolean" }, "agent": agent(&names) });
-        let anyone = json!(names[0]);
-        let output = decision(fields, names)?.repair(move |ruling| {
-            if ruling["finished"] == true && ruling["agent"].as_str().is_none_or(str::is_empty) {
-                ruling["agent"] = anyone.clone();
+        let output = decision(fields, names.clone())?.repair(move |ruling| {
+            // No one speaks after the end, so a model writes `null`, "none" or the like.
+            if ruling["finished"] == true && names.iter().all(|name| ruling["agent"] != *name) {
+                ruling["agent"] = json!(names[0]);
             }
         });
         decide(manager, brief, output, followed_by(task, quoted(remarks)), cx).await

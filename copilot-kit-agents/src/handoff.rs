@@ -1,5 +1,6 @@
 //! Agents that pass a conversation among themselves.
 
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::future::ready;
 use std::sync::{Arc, OnceLock};
 
@@ -9,7 +10,7 @@ use copilot_kit_core::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::Fault;
+use crate::PatternError;
 use crate::team::{Team, details, pattern};
 
 pub(crate) const TOOL_PREFIX: &str = "handoff_to_";
@@ -29,7 +30,8 @@ pub(crate) const TOOL_PREFIX: &str = "handoff_to_";
 #[must_use]
 pub struct Handoff {
     team: Team,
-    edges: Vec<(String, String)>,
+    /// For each member, those that it can hand off to.
+    edges: BTreeMap<String, BTreeSet<String>>,
     max_handoffs: usize,
 }
 
@@ -47,7 +49,7 @@ details!(Trail);
 impl Handoff {
     /// The agent that takes a conversation's first turn. It is named `handoff`.
     pub fn new(first: impl AgentPattern) -> Self {
-        Self { team: Team::new("handoff", [first]), edges: Vec::new(), max_handoffs: 10 }
+        Self { team: Team::new("handoff", [first]), edges: BTreeMap::new(), max_handoffs: 10 }
     }
 
     /// Adds a member that the first agent can hand off to, and that can hand back.
@@ -64,14 +66,11 @@ impl Handoff {
 
     /// Lets one member hand off to another.
     pub fn edge(mut self, from: impl Into<String>, to: impl Into<String>) -> Self {
-        let edge = (from.into(), to.into());
-        if !self.edges.contains(&edge) {
-            self.edges.push(edge);
-        }
+        self.edges.entry(from.into()).or_default().insert(to.into());
         self
     }
 
-    /// The most handoffs in one turn. One more fails it with [`Fault::TooManyHandoffs`]. The
+    /// The most handoffs in one turn. One more fails it with [`PatternError::TooManyHandoffs`]. The
     /// default is 10.
     pub fn max_handoffs(self, max_handoffs: usize) -> Self {
         Self { max_handoffs, ..self }
@@ -82,30 +81,36 @@ impl Handoff {
     }
 
     fn targets<'a>(&'a self, of: &str) -> Vec<&'a str> {
-        self.edges.iter().filter(|(from, _)| from == of).map(|(_, to)| to.as_str()).collect()
+        self.edges.get(of).into_iter().flatten().map(String::as_str).collect()
+    }
+
+    fn edges(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.edges.iter().flat_map(|(from, all)| all.iter().map(move |to| (from, to)))
     }
 
     pub(crate) fn check(&self) -> Result<()> {
         self.team.check_names()?;
-        for (from, to) in &self.edges {
-            self.team.get(from).and(self.team.get(to))?;
+        let mut unreached = self.team.names();
+        let known = HashSet::<&String>::from_iter(&unreached);
+        let mut ends = self.edges().flat_map(|(from, to)| [from, to]);
+        ends.find(|end| !known.contains(end)).map(|stray| self.team.get(stray)).transpose()?;
+        let (mut reached, mut next) = (HashSet::new(), vec![self.first()]);
+        while let Some(name) = next.pop() {
+            if reached.insert(name) {
+                next.extend(self.targets(name));
+            }
         }
-        let (mut unreached, mut reached) =
-            (self.team.names().split_off(1), vec![self.first().to_owned()]);
-        while let Some(from) = reached.pop() {
-            let targets = self.targets(&from);
-            reached.extend(unreached.extract_if(.., |name| targets.contains(&name.as_str())));
-        }
+        unreached.retain(|name| !reached.contains(name.as_str()));
         if unreached.is_empty() {
             return Ok(());
         }
         let faults = unreached.iter().map(|name| format!("no edge leads to `{name}`")).collect();
-        Err(Fault::Malformed { pattern: self.team.name.clone(), faults }.into())
+        Err(PatternError::Malformed { pattern: self.team.name.clone(), faults }.into())
     }
 
     async fn answer(&self, mut input: Input, cx: &Context) -> Result<Reply> {
         self.check()?;
-        let edges = self.edges.iter().map(|(from, to)| format!("{from} -> {to}"));
+        let edges = Vec::from_iter(self.edges().map(|(from, to)| format!("{from} -> {to}")));
         self.team.check_shape("handoff", edges, cx).await?;
         let key = format!("handoff:{}:{}", self.team.name, self.first());
         let mut holder = cx.step("holder").once(|_| async { self.holder(&key, cx) }).await?;
@@ -134,7 +139,7 @@ impl Handoff {
                 return Trail { path }.attach(reply);
             };
             if !is_allowed {
-                return Err(Fault::TooManyHandoffs { limit: self.max_handoffs, path }.into());
+                return Err(PatternError::TooManyHandoffs { limit: self.max_handoffs, path }.into());
             }
             // A member that is a pattern leaves an answer, perhaps empty, in place of its call.
             if messages.last().is_some_and(|last| last.role == Role::Assistant) {

@@ -3,14 +3,14 @@
 use copilot_kit_core::{Agent, AgentPattern, Answer, Context, Input, Need, Reply, Result};
 use serde_json::Value;
 
-use crate::Fault;
+use crate::PatternError;
 use crate::prompt::task;
 use crate::team::{Team, pattern};
 
 /// A member that pauses the run, and asks a person what it was asked itself.
 ///
 /// The request is a [`Need::Input`], with the response schema if it was asked for a typed answer.
-/// [`Answer::Value`] is its reply, and a refusal fails it with [`Fault::Refused`].
+/// [`Answer::Value`] is its reply, and a refusal fails it with [`PatternError::Refused`].
 ///
 /// ```no_run
 /// # use copilot_kit_core::prelude::*;
@@ -43,10 +43,11 @@ impl Human {
         match cx.request(Need::Input { prompt, schema }).await? {
             Answer::Value(Value::String(text)) if !is_typed => Ok(Reply::new(text)),
             Answer::Value(value) => Ok(Reply::new(value.to_string())),
-            refusal => {
-                Err(Fault::Refused { asker: self.team.name.clone(), reason: reason_of(refusal) }
-                    .into())
+            refusal => Err(PatternError::Refused {
+                asker: self.team.name.clone(),
+                reason: reason_of(refusal),
             }
+            .into()),
         }
     }
 }

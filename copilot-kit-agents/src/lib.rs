@@ -34,13 +34,14 @@
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+mod attempt;
 mod choice;
 mod concurrent;
 mod coordinator;
 #[cfg(feature = "yaml")]
 mod declarative;
+mod error;
 mod event;
-mod fault;
 mod group_chat;
 mod handoff;
 mod human;
@@ -55,12 +56,12 @@ mod team;
 mod tool;
 mod workflow;
 
-pub use concurrent::{Concurrent, Outcome, Outcomes};
+pub use concurrent::{Concurrent, Contribution, Contributions};
 pub use coordinator::{Coordinator, Route};
 #[cfg(feature = "yaml")]
 pub use declarative::Declarative;
+pub use error::{PatternError, StopReason};
 pub use event::PatternEvent;
-pub use fault::{Fault, Stop};
 pub use group_chat::{Discussion, GroupChat, Remark};
 pub use handoff::{Handoff, Trail};
 pub use human::Human;

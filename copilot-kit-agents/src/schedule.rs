@@ -2,15 +2,13 @@
 
 use std::collections::VecDeque;
 
-use copilot_kit_core::{Context, Error, ErrorKind, Input, Reply, Result};
+use copilot_kit_core::{Error, Result};
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 
-use crate::team::Member;
-
 /// How many members of one pattern run at once, by default.
-pub(crate) const PARALLELISM: usize = 64;
+pub(crate) const CONCURRENCY: usize = 64;
 
 /// Jobs that run a limited number at a time, in the caller's task: dropping it cancels them all.
 ///
@@ -19,15 +17,15 @@ pub(crate) const PARALLELISM: usize = 64;
 pub(crate) struct Schedule<'a, T> {
     waiting: VecDeque<BoxFuture<'a, Result<T>>>,
     running: FuturesUnordered<BoxFuture<'a, Result<T>>>,
-    parallelism: usize,
+    concurrency: usize,
     pause: Option<Error>,
     failure: Option<Error>,
 }
 
 impl<'a, T> Schedule<'a, T> {
-    pub(crate) fn new(parallelism: usize) -> Self {
+    pub(crate) fn new(concurrency: usize) -> Self {
         let (waiting, running, pause, failure) = Default::default();
-        Self { waiting, running, parallelism: parallelism.max(1), pause, failure }
+        Self { waiting, running, concurrency: concurrency.max(1), pause, failure }
     }
 
     pub(crate) fn add(&mut self, job: impl Future<Output = Result<T>> + Send + 'a) {
@@ -44,7 +42,7 @@ impl<'a, T> Schedule<'a, T> {
             // Jobs that never wait must not keep a cancellation or a timeout from being seen.
             tokio::task::coop::consume_budget().await;
             if self.failure.is_none() {
-                let room = self.waiting.len().min(self.parallelism - self.running.len());
+                let room = self.waiting.len().min(self.concurrency - self.running.len());
                 self.running.extend(self.waiting.drain(..room));
             }
             match self.running.next().await {
@@ -53,24 +51,5 @@ impl<'a, T> Schedule<'a, T> {
                 None => return self.failure.take().or(self.pause.take()).map_or(Ok(None), Err),
             }
         }
-    }
-}
-
-/// Runs a member that the others can do without. The inner error is its own failure, and the outer
-/// one concerns the whole run.
-pub(crate) async fn attempt(member: &Member, input: Input, cx: Context) -> Result<Result<Reply>> {
-    match cx.run(member, input).await {
-        Err(error) if stops_all(&error, &cx) => Err(error),
-        ended => Ok(ended),
-    }
-}
-
-pub(crate) fn stops_all(error: &Error, cx: &Context) -> bool {
-    use ErrorKind::{BudgetSpent, Cancelled, LeaseLost, Paused, ShuttingDown};
-    match error.kind() {
-        Paused { .. } | Cancelled | LeaseLost | ShuttingDown => true,
-        // It may be a budget of the member's own.
-        BudgetSpent => cx.check_budget().is_err(),
-        _ => false,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use copilot_kit_core::{Context, Output, Overrides, Result};
+use copilot_kit_core::{Context, Message, Output, Overrides, Result};
 
 use crate::handoff::TOOL_PREFIX;
 
@@ -28,7 +28,9 @@ pub(crate) fn not_final(overrides: &mut Overrides) {
 
 /// For a router, a planner or a manager, whose JSON stays out of the stream.
 pub(crate) async fn deciding(cx: &Context, brief: String, output: Output) -> Result<Context> {
+    // The words alone: a call without its result would look as if it had not finished.
     let recent = cx.history().recent(RECENT).await?;
+    let recent = Vec::from_iter(recent.into_iter().map(|said| Message::new(said.role, said.text)));
     Ok(cx.aside("decision").muted().with_history(recent).with_overrides(|overrides| {
         (overrides.instructions, overrides.output) = (vec![brief], Some(output));
     }))

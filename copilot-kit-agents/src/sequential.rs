@@ -1,6 +1,6 @@
 //! Members that answer one after another.
 
-use copilot_kit_core::{AgentPattern, Context, Input, Reply, Result};
+use copilot_kit_core::{AgentPattern, Citation, Context, Input, Reply, Result};
 
 use crate::prompt::{followed_by, quote, task};
 use crate::seat::{answering, helping};
@@ -48,10 +48,11 @@ impl Sequential {
         for (member, number) in self.team.members.iter().zip(1..) {
             let seat = if number == self.team.members.len() { answering } else { helping };
             reply = seat(cx, number).run(member, input.clone()).await?;
+            let said = Citation::spell_out(&reply.text, &reply.citations);
             input = if self.is_piped {
-                Input::new(&reply.text)
+                Input::new(said)
             } else {
-                followed_by(&input, [quote(member.name(), &reply.text)])
+                followed_by(&input, [quote(member.name(), &said)])
             };
         }
         Ok(reply)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use copilot_kit_core::{AgentPattern, Context, Copilot, Error, Result};
 
-use crate::Fault;
+use crate::PatternError;
 
 pub(crate) type Member = Arc<dyn AgentPattern>;
 
@@ -102,7 +102,7 @@ impl Team {
         if removed.is_empty() && added.is_empty() {
             return Ok(());
         }
-        Err(Fault::DifferentGraph { pattern: self.name.clone(), removed, added }.into())
+        Err(PatternError::DifferentGraph { pattern: self.name.clone(), removed, added }.into())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use copilot_kit_core::{AgentPattern, Error, Tool, ToolOutput, tool_with_context};
+use copilot_kit_core::{AgentPattern, Citation, Error, Tool, ToolOutput, tool_with_context};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -40,10 +40,7 @@ pub trait IntoTool: AgentPattern + Sized {
             let pattern = pattern.clone();
             async move {
                 let reply = cx.aside("agent").muted().run(&pattern, task).await?;
-                // The caller numbers the passages anew, so the old numbers would mislead it.
-                let text = reply.citations.iter().fold(reply.text, |text, cited| {
-                    text.replace(&format!("[{}]", cited.number), &format!("({})", cited.passage))
-                });
+                let text = Citation::spell_out(&reply.text, &reply.citations);
                 let passages = reply.citations.into_iter().map(|cited| cited.passage);
                 Ok::<_, Error>(ToolOutput::text(text).passages(passages))
             }

@@ -7,13 +7,9 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-use serde_saphyr::granit_parser::{Event, Parser};
-use serde_saphyr::{MessageFormatter, Spanned, UserMessageFormatter};
+use serde_saphyr::Spanned;
 
-use super::{Checked, Mistake, line};
-
-/// How deep lists and mappings may nest. A member of a pattern takes two levels.
-const MAX_DEPTH: usize = 24;
+use super::line;
 
 pub(super) type Text = Spanned<String>;
 /// A member: the name of a bound one, or a definition.
@@ -21,40 +17,6 @@ pub(super) type Entry = Spanned<Form<Vec<IgnoredAny>, Box<Definition>>>;
 /// One name or several.
 pub(super) type Names = Spanned<Form<Vec<String>, IgnoredAny>>;
 pub(super) type Properties = Form<Vec<Spanned<Property>>, BTreeMap<String, Spanned<Property>>>;
-
-pub(super) fn parse(yaml: &str) -> Checked<Spanned<Definition>> {
-    let yaml = yaml.trim_start_matches('\u{feff}');
-    for (event, span) in Parser::new_from_str(yaml).map_while(Result::ok) {
-        let Event::Scalar { value, .. } = event else { continue };
-        if value.starts_with('=') && !value.starts_with("==") {
-            // Only its first name, since a key may follow.
-            let is_name = |c: &char| c.is_alphanumeric() || "=._".contains(*c);
-            let shown = String::from_iter(value.chars().take_while(is_name).take(40));
-            let cause = format!(
-                "`{shown}` is an expression, and none is evaluated: write the value itself, or bind it \
-                 in the program"
-            );
-            return Err(Mistake(span.start.line(), cause));
-        }
-    }
-    let options = serde_saphyr::options! {
-        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH },
-        coerce_quoted_scalars: true,
-        with_snippet: false,
-    };
-    let root = serde_saphyr::from_str_with_options::<Option<_>>(yaml, options).map_err(|error| {
-        let line = error.location().map_or(1, |at| at.line().max(1) as usize);
-        let hint = match yaml.lines().nth(line - 1).unwrap_or_default() {
-            text if text.starts_with("```") => ": remove the Markdown code fence",
-            text if text.contains('\u{a0}') => {
-                ": this line has a no-break space, so retype its spaces"
-            }
-            _ => "",
-        };
-        Mistake(line, format!("{}{hint}", UserMessageFormatter.format_message(&error)))
-    });
-    root?.ok_or(Mistake(1, "the file is empty".into()))
-}
 
 /// Declares a mapping whose fields are all optional, and `fields`, which gives the lines of those
 /// that are set. Which of them belong depends on its `kind`, which serde cannot check without
@@ -98,7 +60,7 @@ mapping!(Definition {
     until "until": String,
     piped "piped": bool,
     approval "approval": bool,
-    parallelism "parallelism": usize,
+    concurrency "concurrency": usize,
     max_tasks "maxTasks": usize,
     max_rounds "maxRounds": usize,
     max_handoffs "maxHandoffs": usize,

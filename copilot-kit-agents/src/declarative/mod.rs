@@ -1,6 +1,7 @@
 //! Agents and patterns from YAML.
 
 mod file;
+mod parse;
 mod patterns;
 mod prompt;
 mod schema;
@@ -15,7 +16,7 @@ use copilot_kit_core::{AgentPattern, Copilot, Error, Provider, Result, Tool, Too
 use serde_saphyr::Spanned;
 use tokio::io::AsyncReadExt;
 
-use crate::Fault;
+use crate::PatternError;
 use crate::team::list;
 
 const MAX_BYTES: usize = 4 << 20;
@@ -26,7 +27,7 @@ type Connect = Arc<dyn Fn(String) -> Source + Send + Sync>;
 /// Reads agents and patterns from YAML, and holds what the files may name.
 ///
 /// An agent is Agent Framework's `kind: Prompt`. A mistake, an expression, and an option that the
-/// runtime cannot honour are each a [`Fault::Declaration`], with the file, the line and the cause.
+/// runtime cannot honour are each a [`PatternError::Declaration`], with the file, the line and the cause.
 ///
 /// ```no_run
 /// # use copilot_kit_core::prelude::*;
@@ -101,7 +102,7 @@ impl Declarative {
         if is_malformed {
             let line = text.lines().position(|line| line.contains('\u{fffd}')).unwrap_or(0) + 1;
             let cause = "this is not Unicode text: save the file as UTF-8".into();
-            return Err(Fault::Declaration { file: name, line, cause }.into());
+            return Err(PatternError::Declaration { file: name, line, cause }.into());
         }
         self.parse(&name, &text)
     }
@@ -109,8 +110,8 @@ impl Declarative {
     /// Reads text. `file` is its name in errors.
     pub fn parse(&self, file: &str, yaml: &str) -> Result<Arc<dyn AgentPattern>> {
         check_size(file, yaml.len())?;
-        let built = file::parse(yaml).and_then(|root| self.build(&root.value, line(&root)));
-        Ok(built.map_err(|Mistake(line, cause)| Fault::Declaration {
+        let built = parse::definition(yaml).and_then(|root| self.build(&root.value, line(&root)));
+        Ok(built.map_err(|Mistake(line, cause)| PatternError::Declaration {
             file: file.into(),
             line,
             cause,

@@ -1,5 +1,6 @@
 //! From a definition to its agent or pattern.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use copilot_kit_core::{AgentPattern, Error};
@@ -12,6 +13,9 @@ use crate::{
     Concurrent, Coordinator, GroupChat, Handoff, Human, Orchestrator, Sequential, Workflow,
     WorkflowBuilder,
 };
+
+/// How many edges one pattern may have. Two lists make one for each pair of their names.
+const MAX_EDGES: usize = 100_000;
 
 /// The fields of every kind.
 const COMMON: [&str; 5] = ["kind", "name", "displayName", "description", "metadata"];
@@ -31,7 +35,7 @@ const KINDS: [(&str, &[&str]); 9] = [
     ),
     ("Human", &[]),
     ("Sequential", &["members", "piped"]),
-    ("Concurrent", &["members", "synthesizer", "parallelism"]),
+    ("Concurrent", &["members", "synthesizer", "concurrency"]),
     ("Coordinator", &["members", "router", "fallback"]),
     (
         "Orchestrator",
@@ -41,14 +45,14 @@ const KINDS: [(&str, &[&str]); 9] = [
             "synthesizer",
             "fallback",
             "approval",
-            "parallelism",
+            "concurrency",
             "maxTasks",
             "maxRounds",
         ],
     ),
     ("Handoff", &["members", "edges", "maxHandoffs"]),
     ("GroupChat", &["members", "manager", "synthesizer", "until", "maxRounds"]),
-    ("Workflow", &["members", "edges", "parallelism", "maxVisits"]),
+    ("Workflow", &["members", "edges", "concurrency", "maxVisits"]),
 ];
 
 /// Applies a builder method, if the file has a value for it.
@@ -109,7 +113,7 @@ impl Declarative {
             "Concurrent" => finish!(
                 Concurrent::new(members)
                     .set(synthesizer, Concurrent::synthesizer)
-                    .set(count(&it.parallelism)?, Concurrent::parallelism)
+                    .set(count(&it.concurrency)?, Concurrent::concurrency)
             ),
             "Coordinator" => finish!(
                 Coordinator::new(lead(&it.router, "router")?, members)
@@ -121,7 +125,7 @@ impl Declarative {
                     .set(synthesizer, Orchestrator::synthesizer)
                     .set(value(&it.fallback), Orchestrator::fallback)
                     .set(flag(&it.approval), |it, ()| it.approval())
-                    .set(count(&it.parallelism)?, Orchestrator::parallelism)
+                    .set(count(&it.concurrency)?, Orchestrator::concurrency)
                     .set(count(&it.max_tasks)?, Orchestrator::max_tasks)
                     .set(count(&it.max_rounds)?, Orchestrator::replan),
                 check
@@ -144,7 +148,7 @@ impl Declarative {
             ),
             _ => finish!(
                 workflow(it, name.as_deref().unwrap_or("workflow"), members)?
-                    .set(count(&it.parallelism)?, WorkflowBuilder::parallelism)
+                    .set(count(&it.concurrency)?, WorkflowBuilder::concurrency)
                     .set(count(&it.max_visits)?, WorkflowBuilder::max_visits)
                     .build()
                     .map_err(faulty)?
@@ -178,39 +182,52 @@ fn count(field: &Option<Spanned<usize>>) -> Checked<Option<usize>> {
     }
 }
 
-/// An edge's sources and targets, each of which must be `known`.
-fn ends(edge: &Spanned<Edge>, known: &[&str]) -> Checked<[Vec<String>; 2]> {
-    let names = |field: &Option<Names>, key: &str| {
-        let names = match field.as_ref().map(|field| &field.value) {
-            Some(Form::Word(name)) => vec![name.clone()],
-            Some(Form::List(names)) if !names.is_empty() => names.clone(),
-            _ => {
-                return Err(wrong(
-                    edge,
-                    format!("an edge needs `{key}`: a name or a list of names"),
-                ));
-            }
-        };
-        match names.iter().find(|name| !known.contains(&name.as_str())) {
-            Some(stray) => {
-                Err(Mistake(field.as_ref().map_or(1, line), format!("`{stray}` is no member")))
-            }
-            None => Ok(names),
+/// An entry of `edges`, its sources and its targets.
+type Ends<'a> = (&'a Spanned<Edge>, &'a [String], &'a [String]);
+
+/// The definition's edges, whose ends must be `known`.
+fn edges<'a, 'b>(
+    it: &'a Definition,
+    known: impl Iterator<Item = &'b str>,
+) -> Checked<Vec<Ends<'a>>> {
+    let (known, mut count) = (HashSet::from_iter(known), 0);
+    let resolve = |edge: &'a Spanned<Edge>| {
+        let from = names(edge, &edge.value.from, "from", &known)?;
+        let to = names(edge, &edge.value.to, "to", &known)?;
+        count += from.len() * to.len();
+        if count > MAX_EDGES {
+            return Err(wrong(edge, format!("the pattern has more than {MAX_EDGES} edges")));
         }
+        Ok((edge, from, to))
     };
-    Ok([names(&edge.value.from, "from")?, names(&edge.value.to, "to")?])
+    it.edges.iter().flat_map(|edges| &edges.value).map(resolve).collect()
+}
+
+fn names<'a>(
+    edge: &Spanned<Edge>,
+    field: &'a Option<Names>,
+    key: &str,
+    known: &HashSet<&str>,
+) -> Checked<&'a [String]> {
+    let (at, names) = match field {
+        Some(at @ Spanned { value: Form::Word(name), .. }) => (at, std::slice::from_ref(name)),
+        Some(at @ Spanned { value: Form::List(names), .. }) if !names.is_empty() => {
+            (at, &names[..])
+        }
+        _ => return Err(wrong(edge, format!("an edge needs `{key}`: a name or a list of names"))),
+    };
+    let stray = names.iter().find(|name| !known.contains(name.as_str()));
+    stray.map_or(Ok(names), |stray| Err(wrong(at, format!("`{stray}` is no member"))))
 }
 
 /// With no `edges`, the first member and each other one can hand off to each other.
 fn handoff(it: &Definition, members: Vec<Member>) -> Checked<Handoff> {
     let add = if it.edges.is_some() { Handoff::member } else { Handoff::to };
     let mut desk = members[1..].iter().cloned().fold(Handoff::new(members[0].clone()), add);
-    let known = Vec::from_iter(members.iter().map(|member| member.name()));
-    for edge in it.edges.iter().flat_map(|edges| &edges.value) {
+    for (edge, from, to) in edges(it, members.iter().map(|member| member.name()))? {
         only(&["from", "to"], &edge.value.fields(), "the edges of a `Handoff`")?;
-        let [from, to] = ends(edge, &known)?;
         for from in from {
-            desk = to.iter().fold(desk, |desk, to| desk.edge(&from, to));
+            desk = to.iter().fold(desk, |desk, to| desk.edge(from, to));
         }
     }
     Ok(desk)
@@ -218,11 +235,8 @@ fn handoff(it: &Definition, members: Vec<Member>) -> Checked<Handoff> {
 
 fn workflow(it: &Definition, name: &str, members: Vec<Member>) -> Checked<WorkflowBuilder> {
     let mut flow = members.iter().cloned().fold(Workflow::builder(name), WorkflowBuilder::agent);
-    let known = Vec::from_iter(
-        members.iter().map(|member| member.name()).chain([crate::START, crate::END]),
-    );
-    for edge in it.edges.iter().flat_map(|edges| &edges.value) {
-        let [from, to] = ends(edge, &known)?;
+    let known = members.iter().map(|member| member.name()).chain([crate::START, crate::END]);
+    for (edge, from, to) in edges(it, known)? {
         let (contains, lacks) = (value(&edge.value.contains), value(&edge.value.lacks));
         let is_conditional = contains.is_some() || lacks.is_some();
         let holds = move |text: &String| {
@@ -230,10 +244,10 @@ fn workflow(it: &Definition, name: &str, members: Vec<Member>) -> Checked<Workfl
                 && lacks.as_ref().is_none_or(|it| !text.contains(it))
         };
         for to in to {
-            flow = match (&from[..], is_conditional) {
+            flow = match (from, is_conditional) {
                 ([from], false) => flow.edge(from, to),
                 ([from], true) => flow.when(from, to, holds.clone()),
-                (_, false) => flow.fan_in(&from, to),
+                (_, false) => flow.fan_in(from, to),
                 (_, true) => {
                     return Err(wrong(
                         edge,

@@ -135,6 +135,11 @@ impl Declarative {
                 ));
             }
         };
+        if let Some(url) = &it.endpoint
+            && !["http://", "https://"].iter().any(|scheme| url.value.starts_with(scheme))
+        {
+            return Err(wrong(url, "the `endpoint` must start with http:// or https://"));
+        }
         let endpoint = value(&it.endpoint);
         let provider = match (provider.map(|name| folded(&name.value)).as_deref(), endpoint) {
             (None | Some("openai"), Some(endpoint)) => Provider::openai(endpoint),
@@ -152,6 +157,6 @@ impl Declarative {
                 ));
             }
         };
-        Ok(key.into_iter().fold(provider, Provider::api_key))
+        Ok(key.into_iter().fold(provider, Provider::key))
     }
 }

@@ -1,5 +1,7 @@
 //! Agent Framework's property schemas, as JSON schemas.
 
+use std::collections::HashSet;
+
 use copilot_kit_core::Output;
 use serde_json::{Map, Value, json};
 use serde_saphyr::Spanned;
@@ -43,16 +45,14 @@ pub(super) fn schema(property: &Property, at: usize) -> Checked<Value> {
     };
     schema["type"] = kind.into();
     if let Some(required @ Spanned { value: Value::Array(names), .. }) = &property.required {
-        for name in names {
-            if name.as_str().is_none_or(|name| schema["properties"].get(name).is_none()) {
-                return Err(wrong(required, format!("{name} is required, but is no property")));
-            }
-            schema["required"]
-                .as_array_mut()
-                .filter(|all| !all.contains(name))
-                .into_iter()
-                .for_each(|all| all.push(name.clone()));
+        let is_known =
+            |name: &&Value| name.as_str().is_some_and(|it| schema["properties"].get(it).is_some());
+        if let Some(stray) = names.iter().find(|name| !is_known(name)) {
+            return Err(wrong(required, format!("{stray} is required, but is no property")));
         }
+        let all = schema["required"].as_array().into_iter().flatten().chain(names);
+        let mut seen = HashSet::new();
+        schema["required"] = all.filter(|name| seen.insert(*name)).cloned().collect();
     }
     // Read as text, so that `no` among strings does not turn into a boolean.
     let choice = |text: &String| match kind {

@@ -7,12 +7,13 @@ use copilot_kit_core::{AgentPattern, Context, Input, Reply, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use crate::attempt::Attempts;
 use crate::choice::{decide, decision, unusable};
 use crate::prompt::{followed_by, quote, task};
-use crate::schedule::PARALLELISM;
+use crate::schedule::CONCURRENCY;
 use crate::seat::answering;
 use crate::team::{Member, Team, details, pattern};
-use crate::{Fault, PatternEvent, Stop};
+use crate::{PatternError, PatternEvent, StopReason};
 
 /// A round without progress adds one to a count, and a good one takes one off. At this it stops.
 const MAX_STALLS: usize = 3;
@@ -44,7 +45,7 @@ pub struct Orchestrator {
     max_tasks: usize,
     /// `None` for one plan, with no check of progress.
     max_rounds: Option<usize>,
-    parallelism: usize,
+    concurrency: usize,
     needs_approval: bool,
 }
 
@@ -57,7 +58,7 @@ pub struct Orchestration {
     /// Why the [fallback](Orchestrator::fallback) was needed, if it was.
     pub fallback: Option<String>,
     /// Why there was no further plan.
-    pub stop: Stop,
+    pub stop: StopReason,
 }
 
 /// One part of a plan.
@@ -115,7 +116,7 @@ impl Orchestrator {
             fallback: None,
             max_tasks: 8,
             max_rounds: None,
-            parallelism: PARALLELISM,
+            concurrency: CONCURRENCY,
             needs_approval: false,
         }
     }
@@ -147,8 +148,8 @@ impl Orchestrator {
     }
 
     /// How many sub-tasks run at once. The default is 64.
-    pub fn parallelism(self, parallelism: usize) -> Self {
-        Self { parallelism, ..self }
+    pub fn concurrency(self, concurrency: usize) -> Self {
+        Self { concurrency, ..self }
     }
 
     /// Has the planner check the results and plan again, until the goal is met, progress stalls,
@@ -160,7 +161,7 @@ impl Orchestrator {
     /// Makes each plan wait for approval, as a call of `plan` with the `tasks` as its argument.
     ///
     /// An edit replaces the plan. A refusal goes to the planner with its reason, and the third in
-    /// a row fails the run with [`Fault::Refused`].
+    /// a row fails the run with [`PatternError::Refused`].
     pub fn approval(self) -> Self {
         Self { needs_approval: true, ..self }
     }
@@ -177,7 +178,7 @@ impl Orchestrator {
         let work = self.work(&goal, cx).await?;
         let failure = |task: &SubTask| Some(format!("`{}`: {}", task.agent, task.error.as_ref()?));
         if let Some(failures) = work.tasks.iter().map(failure).collect() {
-            return Err(Fault::NothingDone { failures }.into());
+            return Err(PatternError::NothingDone { failures }.into());
         }
         let ask = "Merge the results of these sub-tasks into one answer to the request above. If a \
                    part is missing because its sub-task failed, say so.";
@@ -187,17 +188,19 @@ impl Orchestrator {
     }
 
     async fn work(&self, goal: &Input, cx: &Context) -> Result<Orchestration> {
-        let mut work = Orchestration { tasks: Vec::new(), fallback: None, stop: Stop::RoundLimit };
+        let mut work =
+            Orchestration { tasks: Vec::new(), fallback: None, stop: StopReason::RoundLimit };
         let (mut asked, mut stalls) = (goal.clone(), 0_usize);
         for round in 1..=self.max_rounds.unwrap_or(1) {
             let cx = cx.step(round);
             let plan = cx.step("plan").once(|cx| self.plan(goal, &asked, round, cx)).await?;
-            let executing = |cx| self.execute(plan.tasks, goal, &work.tasks, cx);
-            let done = cx.step("tasks").once(executing).await?;
+            let tasks = cx.step("tasks");
+            let execute = |attempts| self.execute(&plan.tasks, goal, &work.tasks, attempts, &tasks);
+            let done = Attempts::once(&tasks, execute).await?;
             work.tasks.extend(done);
             work.fallback = work.fallback.or(plan.fallback);
             if self.max_rounds.is_none() {
-                return Ok(Orchestration { stop: Stop::Finished, ..work });
+                return Ok(Orchestration { stop: StopReason::Finished, ..work });
             }
 
             let so_far = followed_by(goal, work.tasks.iter().map(SubTask::report));
@@ -206,7 +209,8 @@ impl Orchestrator {
             work.fallback = work.fallback.or(review.fallback);
             stalls = if review.stalled { stalls + 1 } else { stalls.saturating_sub(1) };
             if review.finished || stalls >= MAX_STALLS {
-                work.stop = if review.finished { Stop::Finished } else { Stop::Stalled };
+                work.stop =
+                    if review.finished { StopReason::Finished } else { StopReason::Stalled };
                 break;
             }
             let advice = if review.stalled {
@@ -214,7 +218,12 @@ impl Orchestrator {
             } else {
                 "Plan only what is left."
             };
-            asked = followed_by(&so_far, [format!("Your review: {}\n{advice}", review.reason)]);
+            let next = format!(
+                "Your review: {}\n{advice} Each new sub-task gets the results above, so `after` \
+                 names only new ones.",
+                review.reason
+            );
+            asked = followed_by(&so_far, [next]);
         }
         Ok(work)
     }

@@ -10,7 +10,7 @@ use super::{Orchestrator, SubTask};
 use crate::choice::{accept_as, agent, decide, object, respell_agent, unusable};
 use crate::human::reason_of;
 use crate::prompt::{followed_by, quote};
-use crate::{Fault, PatternEvent};
+use crate::{PatternError, PatternEvent};
 
 /// How many plans in a row may be refused.
 const MAX_REFUSALS: usize = 3;
@@ -50,7 +50,7 @@ impl Orchestrator {
             };
             refusals += 1;
             if refusals == MAX_REFUSALS {
-                return Err(Fault::Refused { asker: self.team.name.clone(), reason }.into());
+                return Err(PatternError::Refused { asker: self.team.name.clone(), reason }.into());
             }
             let refused = format!("This plan of yours was refused: {proposal}");
             asked = followed_by(&asked, [refused, quote("approver", &reason)]);

@@ -9,9 +9,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::graph::{Link, Picker, Rule};
-use super::node::{Node, Type, Work, read};
+use super::node::{Function, Node, Type, Work, read};
 use super::{Workflow, check};
-use crate::schedule::PARALLELISM;
+use crate::schedule::CONCURRENCY;
 use crate::team::{Team, list};
 
 /// The nodes and edges of a [`Workflow`], in any order. Edges name their nodes.
@@ -24,7 +24,7 @@ pub struct WorkflowBuilder {
     nodes: Vec<Node>,
     links: Vec<Link<String>>,
     max_visits: usize,
-    parallelism: usize,
+    concurrency: usize,
 }
 
 impl std::fmt::Debug for WorkflowBuilder {
@@ -36,7 +36,7 @@ impl std::fmt::Debug for WorkflowBuilder {
 impl WorkflowBuilder {
     pub(super) fn new(name: &str) -> Self {
         let (team, (nodes, links)) = (Team::new(name, None::<Agent>), Default::default());
-        Self { team, nodes, links, max_visits: 100, parallelism: PARALLELISM }
+        Self { team, nodes, links, max_visits: 100, concurrency: CONCURRENCY }
     }
 
     /// Adds an agent or a pattern as a node, under its own name. It takes any message, as text or
@@ -79,10 +79,11 @@ impl WorkflowBuilder {
         O: Serialize,
         F: Future<Output = Result<O>> + Send + 'static,
     {
-        let work = Work::Function(Arc::new(move |message, cx| {
+        let function: Function = Arc::new(move |message, cx| {
             let work = read(message).map(|message| function(message, cx));
             async move { Ok(serde_json::to_value(work?.await?)?) }.boxed()
-        }));
+        });
+        let work = Work::Function { function, fits: |message| I::deserialize(message).is_ok() };
         self.nodes.push(Node {
             name: name.into(),
             takes: Type::of::<I>(),
@@ -122,7 +123,7 @@ impl WorkflowBuilder {
     }
 
     /// Like [`fan_in`](Self::fan_in), but a skipped source fails the run with
-    /// [`Fault::MissingSource`](crate::Fault::MissingSource). Sources of different types go to a
+    /// [`PatternError::MissingSource`](crate::PatternError::MissingSource). Sources of different types go to a
     /// node that takes a tuple.
     pub fn fan_in_all(
         self,
@@ -166,23 +167,23 @@ impl WorkflowBuilder {
     }
 
     /// How often one node may run in one turn. Once more fails the run with
-    /// [`Fault::TooManyVisits`](crate::Fault::TooManyVisits). The default is 100.
+    /// [`PatternError::TooManyVisits`](crate::PatternError::TooManyVisits). The default is 100.
     pub fn max_visits(self, max_visits: usize) -> Self {
         Self { max_visits, ..self }
     }
 
     /// How many nodes run at once. The default is 64. They share one task, so a function that
     /// computes for long should use `spawn_blocking`.
-    pub fn parallelism(self, parallelism: usize) -> Self {
-        Self { parallelism, ..self }
+    pub fn concurrency(self, concurrency: usize) -> Self {
+        Self { concurrency, ..self }
     }
 
-    /// Checks the graph. [`Fault::Malformed`](crate::Fault::Malformed) lists every unknown or
+    /// Checks the graph. [`PatternError::Malformed`](crate::PatternError::Malformed) lists every unknown or
     /// repeated name, repeated edge, unreachable node and mismatch of types. It may have 20,000 nodes.
     pub fn build(self) -> Result<Workflow> {
-        let Self { team, nodes, links, max_visits, parallelism } = self;
+        let Self { team, nodes, links, max_visits, concurrency } = self;
         let graph = Arc::new(check::build(&team.name, nodes, links)?);
-        Ok(Workflow { team, graph, max_visits, parallelism })
+        Ok(Workflow { team, graph, max_visits, concurrency })
     }
 
     fn member(

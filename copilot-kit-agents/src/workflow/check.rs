@@ -6,7 +6,7 @@ use copilot_kit_core::{Error, Result};
 
 use super::graph::{END, Graph, Link, Rule, START};
 use super::node::{Node, Type, Work};
-use crate::Fault;
+use crate::PatternError;
 
 const MAX_NODES: usize = 20_000;
 
@@ -18,7 +18,7 @@ pub(super) fn build(name: &str, own: Vec<Node>, links: Vec<Link<String>>) -> Res
         if faults.is_empty() {
             Ok(())
         } else {
-            Err(Fault::Malformed { pattern: name.into(), faults })
+            Err(PatternError::Malformed { pattern: name.into(), faults })
         }
     };
     let pass = |name: &str| Node {

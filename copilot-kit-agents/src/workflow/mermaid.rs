@@ -11,7 +11,7 @@ pub(super) fn flowchart(graph: &Graph) -> String {
         let (open, close) = match node.work {
             Work::Pass => ("((", "))"),
             Work::Member { .. } => ("([", "])"),
-            Work::Function(_) => ("[", "]"),
+            Work::Function { .. } => ("[", "]"),
         };
         format!("    n{at}{open}\"{}\"{close}\n", label(&node.name))
     });

@@ -49,7 +49,7 @@ pub struct Workflow {
     team: Team,
     graph: Arc<Graph>,
     max_visits: usize,
-    parallelism: usize,
+    concurrency: usize,
 }
 
 /// The messages that reached the ends of a [`Workflow`].

@@ -4,14 +4,14 @@ use std::any::type_name;
 use std::sync::Arc;
 
 use copilot_kit_core::{
-    AgentPattern, Context, Error, ErrorKind, Input, Output, Reply, Result, async_trait,
+    AgentPattern, Citation, Context, Error, ErrorKind, Input, Output, Reply, Result, async_trait,
 };
 use futures::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::attempt::stops_all;
 use crate::prompt::{followed_by, quote};
-use crate::schedule::stops_all;
 use crate::team::Member;
 
 pub(super) struct Node {
@@ -28,10 +28,15 @@ pub(super) enum Work {
         member: Member,
         output: Option<fn() -> Result<Output>>,
     },
-    Function(Function),
+    Function {
+        function: Function,
+        /// Whether it can take this message.
+        fits: fn(&Value) -> bool,
+    },
 }
 
-type Function = Arc<dyn Fn(&Value, Context) -> BoxFuture<'static, Result<Value>> + Send + Sync>;
+pub(super) type Function =
+    Arc<dyn Fn(&Value, Context) -> BoxFuture<'static, Result<Value>> + Send + Sync>;
 
 /// A message's type. Names stand in for type ids, as a tuple's can be put together from its parts'.
 #[derive(Clone, Copy, PartialEq)]
@@ -66,14 +71,19 @@ pub(super) enum Delivery<'a> {
 }
 
 impl Node {
+    /// Whether it is an agent whose own words can be the answer. Only that may get the run's
+    /// response schema, or hand off.
+    pub(super) fn speaks(&self) -> bool {
+        matches!(self.work, Work::Member { output: None, .. })
+    }
+
     /// The `details` of the reply are the node's message.
     pub(super) async fn run(&self, delivery: Delivery<'_>, cx: Context) -> Result<Reply> {
         match &self.work {
-            Work::Pass => Ok(carrying(self.message(delivery)?)),
-            Work::Function(function) => {
-                let (name, function) = (self.name.clone(), function.clone());
-                cx.run(&Call { name, function, message: self.message(delivery)? }, Input::none())
-                    .await
+            Work::Pass => Ok(carrying(self.message(delivery, |_| true)?)),
+            Work::Function { function, fits } => {
+                let (name, message) = (self.name.clone(), self.message(delivery, *fits)?);
+                cx.run(&Call { name, function: function.clone(), message }, Input::none()).await
             }
             Work::Member { member, output } => {
                 let output = output.map(|output| output()).transpose()?;
@@ -91,7 +101,7 @@ impl Node {
         }
     }
 
-    fn message(&self, delivery: Delivery) -> Result<Value> {
+    fn message(&self, delivery: Delivery, fits: fn(&Value) -> bool) -> Result<Value> {
         let refuse = |why: String| failed(&self.name, Error::invalid(why));
         match delivery {
             Delivery::One(message) => Ok(message),
@@ -105,15 +115,17 @@ impl Node {
             Delivery::Input(input) if self.takes == Type::of::<String>() => {
                 Ok(input.text.clone().into())
             }
-            // Plain words are a JSON string, such as the name of an enum's variant.
-            Delivery::Input(input)
-                if self.takes == Type::any()
-                    || !input.text.trim_start().starts_with(['{', '[']) =>
-            {
-                Ok(serde_json::from_str(&input.text).unwrap_or_else(|_| input.text.clone().into()))
+            // Plain words are a JSON string, such as an enum's variant or an id that is all digits.
+            Delivery::Input(Input { text, .. }) => {
+                let words = Value::from(text.as_str());
+                match serde_json::from_str(text) {
+                    Ok(json) if fits(&json) || !fits(&words) => Ok(json),
+                    Err(fault) if text.trim_start().starts_with(['{', '[']) && !fits(&words) => {
+                        Err(refuse(format!("the input is not JSON: {fault}")))
+                    }
+                    _ => Ok(words),
+                }
             }
-            Delivery::Input(input) => serde_json::from_str(&input.text)
-                .map_err(|fault| refuse(format!("the input is not JSON: {fault}"))),
         }
     }
 }
@@ -153,6 +165,14 @@ pub(super) fn carrying(message: Value) -> Reply {
     let mut reply = Reply::default();
     reply.details = message;
     reply
+}
+
+/// A node's message, for use away from the reply that holds its citations.
+pub(super) fn detached(reply: &Reply) -> Value {
+    match &reply.details {
+        Value::String(text) => Citation::spell_out(text, &reply.citations).into(),
+        message => message.clone(),
+    }
 }
 
 pub(super) fn text_of(message: &Value) -> String {

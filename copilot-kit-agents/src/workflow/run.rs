@@ -12,11 +12,11 @@ use fixedbitset::FixedBitSet;
 use serde_json::Value;
 
 use super::graph::{END, Graph, Rule, START};
-use super::node::{Delivery, carrying, text_of};
+use super::node::{Delivery, carrying, detached, text_of};
 use super::{Outputs, Workflow};
 use crate::schedule::Schedule;
 use crate::seat::{answering, helping};
-use crate::{Fault, PatternEvent};
+use crate::{PatternError, PatternEvent};
 
 /// The way that a message took: how long it is, and a hash of the names on it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,7 +69,7 @@ pub(super) async fn run(flow: &Workflow, input: &Input, cx: &Context) -> Result<
         graph,
         input,
         cx,
-        schedule: Schedule::new(flow.parallelism),
+        schedule: Schedule::new(flow.concurrency),
         visits: vec![(0, 0); size],
         busy: FixedBitSet::with_capacity(size),
         gathered: BTreeMap::new(),
@@ -111,11 +111,11 @@ impl<'a> Run<'a> {
                     Rule::Join { .. } => self.gathered.entry(at).or_default().push((
                         place,
                         sent.way,
-                        sent.reply.details.clone(),
+                        detached(&sent.reply),
                     )),
                     _ if to == END => self.outputs.push(Sent { reply: sent.reply.clone(), ..sent }),
                     _ if node == START => self.start(to, sent.way, Delivery::Input(self.input))?,
-                    _ => self.start(to, sent.way, Delivery::One(sent.reply.details.clone()))?,
+                    _ => self.start(to, sent.way, Delivery::One(detached(&sent.reply)))?,
                 }
             }
         }
@@ -131,13 +131,14 @@ impl<'a> Run<'a> {
         let (graph, cx, limit) = (self.graph, self.cx, self.flow.max_visits);
         let (name, (visits, open)) = (graph.name(node), &mut self.visits[node]);
         if *visits >= limit {
-            return Err(Fault::TooManyVisits { node: name.into(), limit }.into());
+            return Err(PatternError::TooManyVisits { node: name.into(), limit }.into());
         }
         (*visits, *open) = (*visits + 1, *open + 1);
         self.busy.insert(node);
         let way = way.to(name);
         self.schedule.add(async move {
-            let seat = if graph.is_final(node) { answering } else { helping };
+            let is_last_word = graph.is_final(node) && graph.nodes[node].speaks();
+            let seat = if is_last_word { answering } else { helping };
             let reply =
                 graph.nodes[node].run(delivery, seat(cx, format!("{name}@{:x}", way.1))).await?;
             Ok(Sent { node, way, reply })
@@ -184,9 +185,11 @@ impl<'a> Run<'a> {
             let missing =
                 Vec::from_iter(missing.map(|place| graph.name(link.from[place]).to_owned()));
             if !missing.is_empty() {
-                return Err(
-                    Fault::MissingSource { node: graph.name(link.to[0]).into(), missing }.into()
-                );
+                return Err(PatternError::MissingSource {
+                    node: graph.name(link.to[0]).into(),
+                    missing,
+                }
+                .into());
             }
         }
         let way = messages.iter().fold(Way::default(), |way, (_, other, _)| way.joined(*other));
@@ -198,23 +201,28 @@ impl<'a> Run<'a> {
     fn reply(mut self) -> Result<Reply> {
         let name = |node| self.graph.name(node).to_owned();
         if self.outputs.is_empty() {
-            return Err(
-                Fault::NoOutput { stopped_at: self.stopped_at.ones().map(name).collect() }.into()
-            );
+            return Err(PatternError::NoOutput {
+                stopped_at: self.stopped_at.ones().map(name).collect(),
+            }
+            .into());
         }
         self.outputs.sort_by_key(|sent| (sent.node, sent.way));
         let outputs = self.outputs.iter().map(|sent| (name(sent.node), sent.reply.details.clone()));
         let outputs = Outputs { outputs: outputs.collect() };
         // An end that returns `()` is there for its effect.
         self.outputs.retain(|sent| !sent.reply.details.is_null());
-        let text = Vec::from_iter(self.outputs.iter().map(|sent| text_of(&sent.reply.details)));
-        let mut reply = self
-            .outputs
-            .pop()
-            .filter(|_| text.len() == 1)
-            .map(|only| only.reply)
-            .unwrap_or_default();
-        reply.text = text.join("\n\n");
+        let reply = match &mut self.outputs[..] {
+            [Sent { reply, .. }] => {
+                reply.text = text_of(&reply.details);
+                std::mem::take(reply)
+            }
+            several => {
+                let texts = several.iter().map(|sent| text_of(&detached(&sent.reply)));
+                let mut reply = Reply::new(Vec::from_iter(texts).join("\n\n"));
+                reply.ended_by = several.iter_mut().find_map(|sent| sent.reply.ended_by.take());
+                reply
+            }
+        };
         outputs.attach(reply)
     }
 }

@@ -1,4 +1,4 @@
-use copilot_kit_agents::{Concurrent, Outcomes};
+use copilot_kit_agents::{Concurrent, Contributions};
 use copilot_kit_core::prelude::*;
 use copilot_kit_core::testing::Step;
 use copilot_kit_core::{Budget, CancellationToken};
@@ -10,9 +10,9 @@ async fn a_failed_member_is_named_and_the_others_answers_stand() {
     let stage = Stage::new(|name, _| if name == "b" { broken() } else { says(name) }).await;
     let (events, reply) = watch(Concurrent::new(stage.agents(["a", "b", "c"])).stream("Go")).await;
 
-    let outcomes = Outcomes::of(&reply).unwrap().outcomes;
+    let contributions = Contributions::of(&reply).unwrap().contributions;
     let told =
-        Vec::from_iter(outcomes.iter().map(|it| (&*it.agent, &*it.text, it.error.is_some())));
+        Vec::from_iter(contributions.iter().map(|it| (&*it.agent, &*it.text, it.error.is_some())));
     assert_eq!(told, [("a", "a says so", false), ("b", "", true), ("c", "c says so", false)]);
     assert!(reply.text.starts_with("## a\n\na says so\n\n## b\n\n(It failed: "), "{reply}");
     assert_eq!(decisions(&events).len(), 3);
@@ -57,7 +57,7 @@ async fn members_run_at_once_up_to_the_limit_and_cancelling_stops_them_all() {
     let stage = Stage::new(|_, _| Step::text("So far").stall()).await;
     let (team, stop) =
         (Concurrent::new(stage.agents(["a", "b", "c", "d"])), CancellationToken::new());
-    let run = tokio::spawn(team.parallelism(3).run("Go").cancellation(&stop).into_future());
+    let run = tokio::spawn(team.concurrency(3).run("Go").cancellation(&stop).into_future());
     eventually(|| stage.model.open_replies() == 3).await;
     assert_eq!(stage.copilot.sessions().busy, 3);
     stop.cancel();
@@ -70,7 +70,7 @@ async fn members_run_at_once_up_to_the_limit_and_cancelling_stops_them_all() {
 #[tokio::test]
 async fn the_runs_budget_stops_all_and_a_members_own_only_itself() -> Result<()> {
     let stage = Stage::new(|name, _| says(name)).await;
-    let team = Concurrent::new(stage.agents(["a", "b"])).parallelism(1);
+    let team = Concurrent::new(stage.agents(["a", "b"])).concurrency(1);
     let error = team.run("Go").budget(Budget::tokens(1)).await.unwrap_err();
     assert!(matches!(error.kind(), ErrorKind::BudgetSpent));
 

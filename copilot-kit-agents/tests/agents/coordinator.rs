@@ -90,3 +90,19 @@ async fn each_turn_is_routed_with_the_conversation_in_view() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn the_router_hears_of_no_tool_call() -> Result<()> {
+    let call = copilot_kit_core::ToolCall::new("1", "pay", json!({}));
+    let history = vec![
+        Message::user("Pay"),
+        Message::assistant("One moment").call(call),
+        Message::tool("1", "Paid"),
+        Message::assistant("Done"),
+    ];
+    let stage = Stage::script([Step::json(json!({ "agent": "Code" })), says("Code")]).await;
+    team(&stage).run("Thanks").history(history).await?;
+    let seen = stage.requests_of("router")[0].body["messages"].to_string();
+    assert!(seen.contains("One moment") && !seen.contains("tool_call"), "{seen}");
+    Ok(())
+}

@@ -1,4 +1,4 @@
-use copilot_kit_agents::{Declarative, Fault};
+use copilot_kit_agents::{Declarative, PatternError};
 use copilot_kit_core::prelude::*;
 use copilot_kit_core::store::MemoryStore;
 use copilot_kit_core::testing::Step;
@@ -80,7 +80,7 @@ async fn files_as_windows_saves_them_read_the_same() -> Result<()> {
     std::fs::write(&path, b"name: a\ninstructions: Gr\xfc\xdfe\n")?;
     assert!(matches!(
         fault(reader.load(&path).await.map(drop)),
-        Fault::Declaration { line: 2, .. }
+        PatternError::Declaration { line: 2, .. }
     ));
     std::fs::write(&path, vec![b'#'; 5 << 20])?;
     assert_eq!(reader.load(&path).await.map(drop).unwrap_err().code(), "too_large");
@@ -145,7 +145,7 @@ async fn the_input_schema_is_held_to() -> Result<()> {
 async fn every_pattern_can_be_declared() -> Result<()> {
     for (yaml, callers) in [
         ("kind: Sequential\nmembers: [a, { name: b, instructions: b }]", "a b"),
-        ("kind: Concurrent\nparallelism: 1\nmembers: [b, a]\nsynthesizer: c", "b a c"),
+        ("kind: Concurrent\nconcurrency: 1\nmembers: [b, a]\nsynthesizer: c", "b a c"),
         ("kind: Coordinator\nrouter: router\nmembers: [a, b]", "router b"),
         ("kind: Orchestrator\nplanner: planner\nmembers: [a, b]\nsynthesizer: c", "planner b c"),
         ("kind: Handoff\nmembers: [front, b]", "front b"),
@@ -182,6 +182,21 @@ async fn every_pattern_can_be_declared() -> Result<()> {
 }
 
 #[test]
+fn files_within_the_limits_are_read() -> Result<()> {
+    let reader = Declarative::new(&Copilot::builder().store(MemoryStore::new()).build()?);
+    let shared = "  - { instructions: Hi, model: *model }\n".repeat(500);
+    let shared = format!("kind: Concurrent\nmembers:\n  - model: &model {{ id: m }}\n{shared}");
+    let nested = |depth| {
+        let (open, close) = ("{ kind: Sequential, members: [".repeat(depth), "] }".repeat(depth));
+        format!("{open}{{ model: {{ id: m }} }}{close}")
+    };
+    reader.parse("a.yaml", &shared)?;
+    reader.parse("a.yaml", &nested(11))?;
+    assert!(reader.parse("a.yaml", &nested(12)).is_err());
+    Ok(())
+}
+
+#[test]
 fn a_mistake_gives_its_file_line_and_cause() -> Result<()> {
     let reader =
         Declarative::new(&Copilot::builder().store(MemoryStore::new()).build()?).tool(weather());
@@ -189,6 +204,10 @@ fn a_mistake_gives_its_file_line_and_cause() -> Result<()> {
     let laughs = (1..30).fold("metadata:\n  a0: &a0 [x]\n".to_owned(), |yaml, n| {
         yaml + &format!("  a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1)
     });
+    let many = vec!["a"; 400].join(", ");
+    let mesh = format!(
+        "kind: Handoff\nmembers: [{{ name: a }}]\nedges: [{{ from: [{many}], to: [{many}] }}]"
+    );
     let mut failures = Vec::new();
     for (yaml, expected) in [
         ("", "a.yaml:1: the file is empty"),
@@ -261,7 +280,16 @@ fn a_mistake_gives_its_file_line_and_cause() -> Result<()> {
         ),
         ("kind: Workflow\nmembers: [{ name: a }, { name: b }]", "`b` cannot be reached"),
         (&deep, "a.yaml:1: "),
-        (&laughs, "a.yaml:"),
+        (&laughs, "a.yaml:12: the file has more than 100000 values, with its aliases"),
+        (&mesh, "a.yaml:3: the pattern has more than 100000 edges"),
+        (
+            "model:\n  connection:\n    kind: anonymous\n    endpoint: localhost:11434/v1",
+            "a.yaml:4: the `endpoint` must start with http",
+        ),
+        (
+            "outputSchema:\n  properties: { a: { kind: string } }\n  required: [a, b]",
+            "a.yaml:3: \"b\" is required, but is no property",
+        ),
     ] {
         let error = reader
             .parse("a.yaml", yaml)

@@ -1,4 +1,4 @@
-use copilot_kit_agents::{Discussion, GroupChat, Human, PatternEvent, Stop};
+use copilot_kit_agents::{Discussion, GroupChat, Human, PatternEvent, StopReason};
 use copilot_kit_core::prelude::*;
 use copilot_kit_core::testing::{ModelRequest, Step};
 
@@ -33,11 +33,14 @@ async fn members_rotate_until_the_condition_or_the_limit() -> Result<()> {
     let stage = Stage::new(|name, _| says(name)).await;
     let chat = GroupChat::new(stage.agents(["a", "b"]));
     let endless = Discussion::of(&chat.run("Go").await?).unwrap();
-    assert_eq!((endless.stop, stage.callers().concat()), (Stop::RoundLimit, "ababababab".into()));
+    assert_eq!(
+        (endless.stop, stage.callers().concat()),
+        (StopReason::RoundLimit, "ababababab".into())
+    );
     assert_eq!(stage.requests_of("a")[4].messages().len(), 10);
 
     let ended = Discussion::of(&chat.until(|said| said.len() == 3).run("Go").await?).unwrap();
-    assert_eq!((ended.stop, ended.remarks.len()), (Stop::Finished, 3));
+    assert_eq!((ended.stop, ended.remarks.len()), (StopReason::Finished, 3));
     Ok(())
 }
 
@@ -51,12 +54,21 @@ async fn a_manager_picks_the_speakers_and_ends_the_discussion() {
 
     assert_eq!(
         (&*reply.text, Discussion::of(&reply).unwrap().stop),
-        ("scribe says so", Stop::Finished)
+        ("scribe says so", StopReason::Finished)
     );
     let picked =
         PatternEvent::Speaker { round: 1, agent: "b".into(), reason: Some("Knows it".into()) };
     assert_eq!(decisions(&events), [picked]);
     assert!(stage.model.requests()[2..].iter().all(|it| it.prompt().contains("b says so")));
+}
+
+#[tokio::test]
+async fn a_manager_that_ends_it_need_not_name_a_real_speaker() -> Result<()> {
+    let rules = |finished, agent| Step::json(json!({ "finished": finished, "agent": agent }));
+    let stage = Stage::script([rules(false, "a"), says("a"), rules(true, "none")]).await;
+    let chat = GroupChat::new(stage.agents(["a", "b"])).manager(stage.agent("chair"));
+    assert_eq!(chat.run("Go").await?.text, "a says so");
+    Ok(())
 }
 
 #[tokio::test]

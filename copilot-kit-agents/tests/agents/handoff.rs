@@ -1,4 +1,4 @@
-use copilot_kit_agents::{Fault, Handoff, Sequential, Trail};
+use copilot_kit_agents::{Handoff, PatternError, START, Sequential, Trail, Workflow};
 use copilot_kit_core::prelude::*;
 use copilot_kit_core::testing::Step;
 
@@ -52,9 +52,9 @@ async fn endless_handoff_stops_with_the_path() {
     let path = strings(["a", "b", "a", "b", "a"]);
     assert_eq!(
         fault(desk.clone().max_handoffs(4).run("Go").await),
-        Fault::TooManyHandoffs { limit: 4, path }
+        PatternError::TooManyHandoffs { limit: 4, path }
     );
-    assert!(matches!(fault(desk.run("Go").await), Fault::TooManyHandoffs { limit: 10, .. }));
+    assert!(matches!(fault(desk.run("Go").await), PatternError::TooManyHandoffs { limit: 10, .. }));
     stage.leaves_no_session().await;
 }
 
@@ -92,6 +92,21 @@ async fn a_pattern_takes_a_handoff_and_its_last_member_can_hand_back() -> Result
         ("Help".into(), vec![], vec!["handoff_to_front"])
     );
     assert!(front.prompt().starts_with("The conversation is now with front"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn one_of_a_workflows_ends_can_hand_off_unless_it_owes_a_typed_message() -> Result<()> {
+    let stage = Stage::new(|name, _| match name {
+        "x" => to("billing"),
+        "y" => Step::text("true"),
+        _ => says(name),
+    })
+    .await;
+    let flow = Workflow::builder("flow").agent(stage.agent("x")).extract::<bool>(stage.agent("y"));
+    let desk = Handoff::new(flow.fan_out(START, ["x", "y"]).build()?).to(stage.agent("billing"));
+    assert_eq!(desk.run("Go").await?.text, "billing says so");
+    assert!(stage.requests_of("y")[0].tools().is_empty());
     Ok(())
 }
 

@@ -7,6 +7,7 @@
     reason = "helpers of tests fail as tests do"
 )]
 
+mod citations;
 mod concurrent;
 mod coordinator;
 #[cfg(feature = "yaml")]

@@ -1,7 +1,9 @@
 use std::path::Path;
 use std::time::Duration;
 
-use copilot_kit_agents::{Concurrent, Handoff, IntoTool, Sequential, Workflow};
+use copilot_kit_agents::{
+    Concurrent, Handoff, Human, IntoTool, PatternError, Sequential, Workflow,
+};
 use copilot_kit_core::prelude::*;
 use copilot_kit_core::store::SqliteStore;
 use copilot_kit_core::testing::Step;
@@ -29,27 +31,6 @@ async fn a_pattern_is_a_tool_that_shares_the_runs_usage() -> Result<()> {
     Ok(())
 }
 
-struct Shelf(&'static str);
-
-#[async_trait]
-impl Retriever for Shelf {
-    async fn retrieve(&self, _: &str, _: &Context) -> Result<Vec<Passage>> {
-        Ok(vec![Passage::new(self.0, format!("From {}", self.0))])
-    }
-}
-
-#[tokio::test]
-async fn the_caller_can_cite_what_its_tool_cited() -> Result<()> {
-    let ask = Step::call("expert", json!({ "task": "Look" }));
-    let stage = Stage::script([ask, Step::text("Yes [1]"), Step::text("So, yes [2]")]).await;
-    let expert = stage.agent("expert").retriever(Shelf("inner.md")).into_tool();
-    let reply = stage.agent("boss").retriever(Shelf("outer.md")).tool(expert).run("Go").await?;
-
-    assert!(stage.requests_of("boss")[1].tool_results()[0].ends_with("Yes (inner.md)"));
-    assert_eq!(reply.citations[0].passage.text, "From inner.md");
-    Ok(())
-}
-
 #[tokio::test]
 async fn dropping_the_stream_stops_members_at_any_depth() {
     let stage = Stage::new(|name, _| match name {
@@ -67,10 +48,28 @@ async fn dropping_the_stream_stops_members_at_any_depth() {
 }
 
 #[tokio::test]
+async fn a_tool_whose_graph_has_changed_fails_the_run_and_is_not_called_afresh() -> Result<()> {
+    let stage = Stage::new(|name, request| match (name, request.tool_results().pop()) {
+        ("boss", None) => Step::call("sequential", json!({ "task": "Look" })),
+        ("boss", Some(result)) => Step::text(result),
+        _ => says(name),
+    })
+    .await;
+    let chain = Sequential::new([stage.agent("a")]).member(Human::new("ann"));
+    let boss = |chain: Sequential| stage.agent("boss").tool(chain.into_tool()).conversation("c");
+    let request = boss(chain.clone()).run("Go").await?.pending.remove(0);
+
+    let grown = boss(chain.clone().member(stage.agent("b")));
+    let refusal = fault(grown.answer(request.id, Answer::Value(json!("Fine"))).await);
+    assert!(matches!(refusal, PatternError::DifferentGraph { .. }));
+    assert_eq!(boss(chain).resume([]).await?.text, "Fine");
+    assert_eq!(stage.callers(), ["boss", "a", "boss"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn nesting_has_a_limit() {
-    let deep = (0..20).fold(Sequential::new([copilot_kit_agents::Human::new("ann")]), |it, _| {
-        Sequential::new([it])
-    });
+    let deep = (0..20).fold(Sequential::new([Human::new("ann")]), |it, _| Sequential::new([it]));
     assert!(matches!(
         deep.run("Go").await.unwrap_err().kind(),
         ErrorKind::LimitReached { limit: 16, .. }

@@ -1,4 +1,4 @@
-use copilot_kit_agents::{Fault, Orchestration, Orchestrator, PatternEvent, Stop};
+use copilot_kit_agents::{Orchestration, Orchestrator, PatternError, PatternEvent, StopReason};
 use copilot_kit_core::prelude::*;
 use copilot_kit_core::testing::{ModelRequest, Step};
 use serde_json::Value;
@@ -41,7 +41,7 @@ async fn sub_tasks_run_in_dependency_order_and_are_reported_in_plan_order() {
     assert_eq!(rows(&reply), ["sum b Do sum", "x a Do x", "y a Do y"]);
     assert_eq!(
         (&*reply.text, Orchestration::of(&reply).unwrap().stop),
-        ("merge says so", Stop::Finished)
+        ("merge says so", StopReason::Finished)
     );
     assert!(stage.requests_of("a").iter().all(|it| ["Do x", "Do y"].contains(&&*it.prompt())));
     assert_eq!(stage.requests_of("b")[0].prompt().matches("Result: a says so").count(), 2);
@@ -161,9 +161,9 @@ async fn reviewing(review: Review) -> Stage {
 #[tokio::test]
 async fn it_plans_again_until_it_is_finished_stalled_or_at_its_limit() -> Result<()> {
     let cases: [(Review, _, _); 3] = [
-        (|done| (done == 2, false), Stop::Finished, 2),
-        (|_| (false, true), Stop::Stalled, 3),
-        (|done| (false, done % 2 == 0), Stop::RoundLimit, 6),
+        (|done| (done == 2, false), StopReason::Finished, 2),
+        (|_| (false, true), StopReason::Stalled, 3),
+        (|done| (false, done % 2 == 0), StopReason::RoundLimit, 6),
     ];
     for (review, stop, rounds) in cases {
         let stage = reviewing(review).await;
@@ -178,7 +178,7 @@ async fn it_plans_again_until_it_is_finished_stalled_or_at_its_limit() -> Result
             again.contains("Result: a says so") && again.contains("Your review: Hm"),
             "{again}"
         );
-        assert_eq!(again.contains("different approach"), stop == Stop::Stalled);
+        assert_eq!(again.contains("different approach"), stop == StopReason::Stalled);
     }
     Ok(())
 }
@@ -199,7 +199,7 @@ async fn a_plan_waits_for_approval_and_can_be_refused_or_edited() -> Result<()> 
     let approved = team(&stage).approval().run("Go").on_request(|_| async { true }).await?;
     assert_eq!(rows(&approved), ["1 a Do 1"]);
     let refused = team(&stage).approval().run("Go").on_request(|_| async { false }).await;
-    assert!(matches!(fault(refused), Fault::Refused { .. }));
+    assert!(matches!(fault(refused), PatternError::Refused { .. }));
     Ok(())
 }
 
@@ -217,5 +217,7 @@ async fn a_failure_that_was_passed_over_stays_one_after_a_pause() -> Result<()> 
 async fn a_plan_that_fails_whole_is_made_again_and_then_the_run_fails() {
     let stage = planning(json!([task("1", "bad", &[])])).await;
     let run = team(&stage).replan(2).fallback("a").run("Go");
-    assert!(matches!(fault(run.await), Fault::NothingDone { failures } if failures.len() == 2));
+    assert!(
+        matches!(fault(run.await), PatternError::NothingDone { failures } if failures.len() == 2)
+    );
 }

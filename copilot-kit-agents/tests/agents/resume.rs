@@ -2,7 +2,10 @@ use std::collections::BTreeSet;
 use std::future::ready;
 use std::sync::Arc;
 
-use copilot_kit_agents::{END, Fault, Human, START, Sequential, Workflow, WorkflowBuilder};
+use copilot_kit_agents::{
+    Concurrent, Contributions, END, GroupChat, Human, Orchestrator, PatternError, START,
+    Sequential, Workflow, WorkflowBuilder,
+};
 use copilot_kit_core::prelude::*;
 use copilot_kit_core::store::{Change, Key, MemoryStore, Owners, Record, Store, Write};
 use parking_lot::Mutex;
@@ -18,6 +21,8 @@ use crate::workflow::adds;
 struct Tape {
     store: MemoryStore,
     writes: Arc<Mutex<Vec<Vec<Write>>>>,
+    /// The first change that holds these words fails.
+    outage: Arc<Mutex<Option<&'static str>>>,
 }
 
 impl Tape {
@@ -56,6 +61,10 @@ impl Store for Tape {
     }
 
     async fn apply(&self, change: Change) -> Result<bool> {
+        let is_hit = |words: &mut &str| format!("{:?}", change.writes).contains(*words);
+        if self.outage.lock().take_if(is_hit).is_some() {
+            return Err(Error::unavailable("the store", "it is down"));
+        }
         let is_applied = self.store.apply(change.clone()).await?;
         self.writes.lock().extend(is_applied.then_some(change.writes));
         Ok(is_applied)
@@ -117,9 +126,12 @@ async fn a_checkpoint_from_a_different_graph_is_refused_by_name_and_kept() -> Re
     let refusal =
         fault(stored(grown, store.clone()).answer(&request.id, Answer::Value(json!(1))).await);
     let added = strings(["join -> more"]);
-    assert_eq!(refusal, Fault::DifferentGraph { pattern: "claims".into(), removed: vec![], added });
+    assert_eq!(
+        refusal,
+        PatternError::DifferentGraph { pattern: "claims".into(), removed: vec![], added }
+    );
     let other = stored(Sequential::new([Human::new("b")]).named("claims"), store);
-    assert!(matches!(fault(other.resume([]).await), Fault::DifferentGraph { .. }));
+    assert!(matches!(fault(other.resume([]).await), PatternError::DifferentGraph { .. }));
 
     assert!(chat.resume([]).await?.text.contains("join"));
     assert_eq!(log.all(), ["a", "join"]);
@@ -169,6 +181,117 @@ async fn a_failure_lets_running_nodes_end_and_only_it_is_tried_again() -> Result
     Ok(())
 }
 
+/// A member that notes each of its runs.
+fn noted(log: &Log, name: &'static str) -> Workflow {
+    Workflow::builder(name).function(name, noting(log, name)).build().unwrap()
+}
+
+/// A member that has its effect, and then fails.
+fn failing(log: &Log) -> Workflow {
+    let log = log.clone();
+    let charge = move |_: Value| {
+        log.add("charge");
+        ready(Err::<(), _>(Error::other("no receipt")))
+    };
+    Workflow::builder("bad").function("charge", charge).build().unwrap()
+}
+
+/// Answers one request at a time, until the run is finished.
+async fn see_through(chat: &Conversation, mut reply: Reply) -> Result<Reply> {
+    while let Some(request) = reply.pending.first() {
+        reply = chat.answer(&request.id, Answer::Value(json!("Fine"))).await?;
+    }
+    Ok(reply)
+}
+
+#[tokio::test]
+async fn answers_to_its_neighbours_do_not_run_a_failed_member_again() -> Result<()> {
+    let (log, people) = (Log::default(), ["ann", "bob"].map(Human::new));
+    let chat = stored(Concurrent::new(people.clone()).member(failing(&log)), MemoryStore::new());
+    let reply = see_through(&chat, chat.run("Go").await?).await?;
+    assert!(reply.text.ends_with("(It failed: the node `charge` failed: no receipt)"), "{reply}");
+    assert_eq!(log.count("charge"), 1);
+
+    let tasks = ["bad", "ann", "bob"].map(|it| json!({ "id": it, "agent": it, "description": it }));
+    let planner =
+        Workflow::builder("planner").function("plan", move |_: Value| ready(Ok(json!(tasks))));
+    let team = Orchestrator::new(planner.build()?, people).member(failing(&log));
+    let chat = stored(team.synthesizer(noted(&log, "merge")), MemoryStore::new());
+    let reply = see_through(&chat, chat.run("Go").await?).await?;
+    assert!(reply.text.contains("no receipt"), "{reply}");
+    assert_eq!(log.count("charge"), 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn if_all_members_fail_resuming_tries_them_again() {
+    let log = Log::default();
+    let chat = stored(Concurrent::new([failing(&log)]), MemoryStore::new());
+    assert!(chat.run("Go").await.is_err() && chat.resume([]).await.is_err());
+    assert_eq!(log.count("charge"), 2);
+}
+
+#[tokio::test]
+async fn a_members_different_graph_is_not_passed_over_as_its_failure() -> Result<()> {
+    let (log, store) = (Log::default(), MemoryStore::new());
+    let beside = |flow: WorkflowBuilder| {
+        let team = Concurrent::new([flow.build().unwrap(), noted(&log, "other")]);
+        stored(team, store.clone())
+    };
+    let request = beside(half_filled(&log)).run("Go").await?.pending.remove(0);
+    let grown = beside(half_filled(&log).edge("join", END));
+    let refusal = fault(grown.answer(request.id, Answer::Value(json!(1))).await);
+    assert!(matches!(refusal, PatternError::DifferentGraph { .. }));
+
+    assert!(beside(half_filled(&log)).resume([]).await?.text.contains("join"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_outage_of_the_store_does_not_turn_an_answer_into_a_failure() -> Result<()> {
+    let (log, tape) = (Log::default(), Tape::default());
+    *tape.outage.lock() = Some("reply:/members/1\\\"");
+    let chat = stored(Concurrent::new([noted(&log, "a"), noted(&log, "b")]), tape);
+    assert_eq!(chat.run("Go").await.unwrap_err().code(), "unavailable");
+
+    let all = Contributions::of(&chat.resume([]).await?).unwrap().contributions;
+    assert!(all.iter().all(|it| it.error.is_none()));
+    assert_eq!((log.count("a"), log.count("b")), (1, 1));
+    Ok(())
+}
+
+#[tokio::test]
+async fn nested_patterns_that_pause_resume_from_any_checkpoint() -> Result<()> {
+    let nested = |log: &Log| {
+        let talk = GroupChat::new([noted(log, "a")]).member(Human::new("ann")).max_rounds(2);
+        let chain = Sequential::new([Human::new("bob")]).member(noted(log, "b"));
+        let both = Concurrent::new([talk]).member(chain).member(failing(log));
+        Sequential::new([both]).member(noted(log, "c"))
+    };
+    let (tape, log) = (Tape::default(), Log::default());
+    let chat = stored(nested(&log), tape.clone());
+    let whole = see_through(&chat, chat.run("Go").await?).await?;
+    assert_eq!(["a", "b", "c", "charge"].map(|name| log.count(name)), [1; 4]);
+
+    let mut resumed = 0;
+    for count in 0..tape.len() {
+        let (store, log) = (tape.rewound(count).await, Log::default());
+        let key = Key::new(&Owner::default(), "checkpoints", "c");
+        let saved = store.read(&key, 0, usize::MAX).await?.concat();
+        let chat = stored(nested(&log), store);
+        if chat.is_unfinished().await? {
+            assert_eq!(see_through(&chat, chat.resume([]).await?).await?.text, whole.text);
+            for name in ["a", "b", "c"] {
+                let was_saved = saved.contains(&format!("/{name}@"));
+                assert_eq!(log.count(name), usize::from(!was_saved), "{name} after {count}");
+            }
+            resumed += 1;
+        }
+    }
+    assert!(resumed > 10);
+    Ok(())
+}
+
 /// How a node gets its messages: from which earlier nodes, and by which kind of link.
 type Wiring = (u8, BTreeSet<usize>);
 
@@ -182,7 +305,7 @@ fn random_graph(
 ) -> Workflow {
     let (name, size) = (|node: usize| format!("n{node}"), wirings.len() + 1);
     let mut flow =
-        Workflow::builder("random").max_visits(10_000).parallelism(1 + seed as usize % 4);
+        Workflow::builder("random").max_visits(10_000).concurrency(1 + seed as usize % 4);
     for node in 0..size {
         let runs = runs.clone();
         flow = flow.function_with_context(name(node), move |message: Value, cx| {

@@ -1,4 +1,4 @@
-use copilot_kit_agents::{Fault, Human, Sequential};
+use copilot_kit_agents::{Human, PatternError, Sequential};
 use copilot_kit_core::prelude::*;
 use copilot_kit_core::testing::Step;
 use copilot_kit_core::{Budget, Need};
@@ -101,7 +101,7 @@ async fn a_person_takes_part_or_refuses() -> Result<()> {
 
     let request = other.run("Go").await?.pending.remove(0);
     let refused = fault(other.answer(request.id, Answer::Refuse("Never".into())).await);
-    assert_eq!(refused, Fault::Refused { asker: "legal".into(), reason: "Never".into() });
+    assert_eq!(refused, PatternError::Refused { asker: "legal".into(), reason: "Never".into() });
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use copilot_kit_agents::{Fault, PatternEvent};
+use copilot_kit_agents::{PatternError, PatternEvent};
 use copilot_kit_core::Events;
 use copilot_kit_core::prelude::*;
 use copilot_kit_core::testing::{ModelRequest, ScriptedModel, Step};
@@ -94,9 +94,9 @@ pub(crate) fn decisions(events: &[Event]) -> Vec<PatternEvent> {
     events.iter().filter_map(PatternEvent::of).collect()
 }
 
-pub(crate) fn fault<T: std::fmt::Debug>(result: Result<T>) -> Fault {
+pub(crate) fn fault<T: std::fmt::Debug>(result: Result<T>) -> PatternError {
     let error = result.unwrap_err();
-    error.downcast_ref::<Fault>().unwrap_or_else(|| panic!("no fault: {error}")).clone()
+    error.downcast_ref::<PatternError>().unwrap_or_else(|| panic!("no fault: {error}")).clone()
 }
 
 pub(crate) fn strings<const N: usize>(words: [&str; N]) -> Vec<String> {

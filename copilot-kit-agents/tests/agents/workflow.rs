@@ -1,7 +1,9 @@
 use std::future::{Ready, ready};
 use std::sync::Arc;
 
-use copilot_kit_agents::{END, Fault, Outputs, PatternEvent, START, Workflow, WorkflowBuilder};
+use copilot_kit_agents::{
+    END, Outputs, PatternError, PatternEvent, START, Workflow, WorkflowBuilder,
+};
 use copilot_kit_core::Attachment;
 use copilot_kit_core::prelude::*;
 use copilot_kit_core::testing::Step;
@@ -23,7 +25,7 @@ fn marking<const N: usize>(names: [&'static str; N]) -> WorkflowBuilder {
 }
 
 fn faults(flow: WorkflowBuilder) -> Vec<String> {
-    let Fault::Malformed { faults, .. } = fault(flow.build()) else { panic!() };
+    let PatternError::Malformed { faults, .. } = fault(flow.build()) else { panic!() };
     faults
 }
 
@@ -37,7 +39,7 @@ async fn a_join_after_a_condition_runs_once_or_names_the_missing_source() -> Res
     let strict = either().fan_in_all(["l", "r"], "join").build()?;
     assert_eq!(
         fault(strict.run("-").await),
-        Fault::MissingSource { node: "join".into(), missing: strings(["r"]) }
+        PatternError::MissingSource { node: "join".into(), missing: strings(["r"]) }
     );
     Ok(())
 }
@@ -102,10 +104,10 @@ async fn it_never_loops_for_ever_or_ends_without_output() -> Result<()> {
     let endless = marking(["a", "b"]).edge("a", "a").when("a", "b", |_: &String| false).build()?;
     assert_eq!(
         fault(endless.run("-").await),
-        Fault::TooManyVisits { node: "a".into(), limit: 100 }
+        PatternError::TooManyVisits { node: "a".into(), limit: 100 }
     );
     let stuck = marking(["a", "b"]).when("a", "b", |_: &String| false).build()?;
-    assert_eq!(fault(stuck.run("-").await), Fault::NoOutput { stopped_at: strings(["a"]) });
+    assert_eq!(fault(stuck.run("-").await), PatternError::NoOutput { stopped_at: strings(["a"]) });
     let astray = marking(["a", "b"]).switch("a", ["b"], |_: &String| "c").build()?;
     assert!(astray.run("-").await.unwrap_err().to_string().contains("after `a` chose `c`"));
     Ok(())
@@ -239,6 +241,29 @@ async fn the_input_is_read_as_what_the_first_node_takes() -> Result<()> {
     let whole =
         Workflow::builder("flow").function("a", |it: Input| ready(Ok(it.attachments.len())));
     assert_eq!(whole.build()?.run(with_file).await?.text, "1");
+    Ok(())
+}
+
+#[tokio::test]
+async fn words_that_look_like_json_still_reach_a_node_that_takes_words() -> Result<()> {
+    #[derive(Deserialize)]
+    struct Subject(String);
+    let flow = Workflow::builder("flow").function("a", |Subject(it)| ready(Ok(it))).build()?;
+    for input in ["A7", "12345", "[urgent] Printer"] {
+        assert_eq!(flow.run(input).await?.text, input);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_agent_that_the_last_function_runs_is_not_held_to_the_runs_schema() -> Result<()> {
+    let stage = Stage::new(|name, _| says(name)).await;
+    let agent = stage.agent("a");
+    let flow = Workflow::builder("flow").function_with_context("count", move |text: String, cx| {
+        let agent = agent.clone();
+        async move { Ok(cx.step("ask").run(&agent, text).await?.text.len()) }
+    });
+    assert_eq!(flow.build()?.extract::<usize>("Go").await?, "a says so".len());
     Ok(())
 }
 

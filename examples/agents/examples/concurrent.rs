@@ -9,8 +9,8 @@ async fn main() -> Result<()> {
     let judge = |side| copilot.agent(format!("Score the idea's {side}, from 0 to 10.")).named(side);
 
     let panel = Concurrent::new(["novelty", "cost", "appeal"].map(judge)).each::<f64>();
-    let panel = panel.aggregate(|outcomes| async move {
-        let scores = Vec::from_iter(outcomes.iter().filter_map(|it| it.value::<f64>()));
+    let panel = panel.aggregate(|contributions| async move {
+        let scores = Vec::from_iter(contributions.iter().filter_map(|it| it.value::<f64>()));
         Ok(format!(
             "{} judges: {:.1}",
             scores.len(),

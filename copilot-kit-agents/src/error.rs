@@ -1,6 +1,6 @@
 //! Why a pattern failed, or ended.
 
-use copilot_kit_core::Error;
+use copilot_kit_core::{Error, ErrorKind};
 use serde::{Deserialize, Serialize};
 
 use crate::team::list;
@@ -11,7 +11,7 @@ use crate::team::list;
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message explains it and its fields")]
-pub enum Fault {
+pub enum PatternError {
     #[error("the limit of {limit} handoffs was reached: {}", path.join(" -> "))]
     TooManyHandoffs { limit: usize, path: Vec<String> },
     #[error(
@@ -39,9 +39,12 @@ pub enum Fault {
     Declaration { file: String, line: usize, cause: String },
 }
 
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        Self::other(fault)
+impl From<PatternError> for Error {
+    fn from(error: PatternError) -> Self {
+        match error {
+            PatternError::DifferentGraph { .. } => ErrorKind::Incompatible(error.into()).into(),
+            _ => Self::other(error),
+        }
     }
 }
 
@@ -50,7 +53,7 @@ impl From<Fault> for Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum Stop {
+pub enum StopReason {
     /// The plan was carried out, the end condition held, or the one in charge was satisfied.
     Finished,
     /// The limit on rounds was reached.
