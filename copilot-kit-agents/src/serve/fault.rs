@@ -47,19 +47,22 @@ impl From<&Error> for Fault {
             }
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        if status.is_server_error() {
-            tracing::warn!(code = error.code(), %error, "a request failed");
-        }
-        // These quote other programs, which can name hosts, paths and queries.
-        let failed = match error.kind() {
-            Component { name, .. } => Some(name.as_str()),
-            Unavailable { service, .. } => Some(service.as_str()),
-            Runtime { .. } | RuntimeNotFound { .. } => Some("the runtime"),
-            Model { .. } | CredentialRefused { .. } => Some("the model"),
-            Other(_) => Some("the agent"),
+        // These quote other programs, which can name hosts, accounts, paths and queries.
+        let failed = |what: &str| Some(format!("{what} failed; the server's log has the cause"));
+        let hidden = match error.kind() {
+            Component { name, .. } => failed(name),
+            Unavailable { service, .. } => failed(service),
+            Runtime { .. } | RuntimeNotFound { .. } => failed("the runtime"),
+            Model { .. } | UnknownModel { .. } | CredentialRefused { .. } => failed("the model"),
+            Other(_) => failed("the agent"),
+            RateLimited { .. } => Some("the model's rate limit was hit: try again later".into()),
+            QuotaSpent { .. } => Some("the model's quota is spent".into()),
+            ContextFull { .. } => Some("the request is too large for the model: send less".into()),
             _ => None,
         };
-        let hidden = failed.map(|what| format!("{what} failed; the server's log has the cause"));
+        if status.is_server_error() || hidden.is_some() {
+            tracing::warn!(code = error.code(), %error, "a request failed");
+        }
         Self::new(status, error.code(), hidden.unwrap_or_else(|| error.to_string()))
     }
 }

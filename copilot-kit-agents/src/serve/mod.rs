@@ -1,7 +1,7 @@
 //! Any agent or pattern as a plain axum router: OpenAI's Responses, AG-UI and A2A.
 //!
 //! Each protocol is a cargo feature (`responses`, `ag-ui`, `a2a`), and a mapping of the one event
-//! stream. [`Server`] holds what they share: who calls, the guard, and the limits.
+//! stream. [`Server`] holds what they share: who calls, the guard, the limits and the port.
 
 // What the protocols share is not all used by each of them.
 #![cfg_attr(
@@ -13,6 +13,7 @@
 mod a2a;
 #[cfg(feature = "ag-ui")]
 mod ag_ui;
+mod caller;
 mod fault;
 mod job;
 mod place;
@@ -29,22 +30,22 @@ pub use a2a::{RemoteAgent, RemoteAgentBuilder};
 #[cfg(feature = "ag-ui")]
 pub use ag_ui::ForwardedProps;
 use axum::Router;
+pub use caller::Caller;
 use copilot_kit_core::AgentPattern;
 #[cfg(feature = "responses")]
 pub use responses::Foundry;
-pub use server::{Caller, Server};
+pub use server::Server;
 
 /// Serves `agent` over OpenAI's Responses API, at `/responses`.
 ///
 /// ```no_run
 /// use copilot_kit_agents::serve;
-/// use copilot_kit_core::prelude::*;
+/// use copilot_kit_core::{Guard, prelude::*};
 ///
 /// # #[tokio::main] async fn main() -> Result<()> {
 /// let agent = Copilot::start().await?.agent("Answer in one sentence.");
-/// let listener = tokio::net::TcpListener::bind("127.0.0.1:8088").await?;
-/// axum::serve(listener, serve::responses(agent)).await?;
-/// # Ok(()) }
+/// Guard::new().bind(([127, 0, 0, 1], 8088)).await?.serve(serve::responses(agent)).await
+/// # }
 /// ```
 #[cfg(feature = "responses")]
 pub fn responses(agent: impl AgentPattern) -> Router {

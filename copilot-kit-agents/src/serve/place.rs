@@ -51,6 +51,12 @@ impl Said {
         Self { earlier: messages, input, answers }
     }
 
+    /// Whether it ends in a tool's result with an image, which no [`Answer`] can carry.
+    fn has_image_result(&self) -> bool {
+        let mut results = self.earlier.iter().rev().take_while(|it| it.role == Role::Tool);
+        results.any(|it| !it.attachments.is_empty())
+    }
+
     /// The answer to `request` that is implied: a tool message, or coming back after consent.
     fn implied(&self, request: &Request) -> Option<Answer> {
         let since_user = self.earlier.iter().rev().take_while(|it| it.role != Role::User);
@@ -114,7 +120,11 @@ impl Place {
                 Self { pending: requests.clone(), ..self.followed_by(&outcome.messages) }
             }
             Ending::CutOff => self.followed_by(&outcome.messages),
-            Ending::Cancelled | Ending::Failed(_) => self.clone(),
+            Ending::Cancelled | Ending::Failed(_) if self.pending.is_empty() => self.clone(),
+            // A resumed turn can be too, but what its approved tools did is not to be forgotten.
+            Ending::Cancelled | Ending::Failed(_) => {
+                Self { pending: self.pending.clone(), ..self.followed_by(&outcome.messages) }
+            }
         }
     }
 
@@ -135,11 +145,16 @@ impl Place {
         self.tail.is_empty() && self.pending.is_empty()
     }
 
-    /// The tail and then `earlier`, without the calls that the client has only sent back.
+    /// The tail and then `earlier`, without the calls and results that the client has only sent back.
     fn added(&self, earlier: &[Message]) -> Vec<Message> {
         let calls = self.tail.iter().flat_map(|message| &message.calls);
         let known = HashSet::<_>::from_iter(calls.map(|call| &call.id));
-        let is_new = |it: &&Message| !it.calls.iter().any(|call| known.contains(&call.id));
+        let since_call = self.tail.iter().rev().take_while(|message| message.calls.is_empty());
+        let answered = HashSet::<_>::from_iter(since_call.flat_map(|message| &message.call_id));
+        let is_new = |it: &&Message| match &it.call_id {
+            Some(id) => !answered.contains(id),
+            None => !it.calls.iter().any(|call| known.contains(&call.id)),
+        };
         self.tail.iter().chain(earlier.iter().filter(is_new)).cloned().collect()
     }
 }
@@ -176,7 +191,7 @@ impl Visit {
         if let Some((id, _)) = said.answers.iter().find(|(id, _)| !is_in(&place.pending, id)) {
             return Err(ErrorKind::NotPending { id: id.clone() }.into());
         }
-        if place.pending.is_empty() {
+        if place.pending.is_empty() || (said.answers.is_empty() && said.has_image_result()) {
             return Ok(None);
         }
         let open =

@@ -25,18 +25,13 @@ pub(super) fn put(change: Change, key: Key, value: &impl Serialize) -> Result<Ch
 }
 
 pub(super) fn decode<T: DeserializeOwned>(record: &Record) -> Result<T> {
-    let Key { kind, id, .. } = &record.key;
-    let unreadable =
-        |cause| Error::other(format!("the stored {kind} `{id}` cannot be read: {cause}"));
-    match serde_json::from_str::<Stamped<IgnoredAny>>(&record.value)?.format {
-        FORMAT => match serde_json::from_str::<Stamped<T>>(&record.value) {
-            Ok(stamped) => Ok(stamped.value),
-            Err(cause) => Err(unreadable(cause.to_string())),
-        },
-        format => {
-            Err(unreadable(format!("it has format {format}, and this version reads {FORMAT}")))
-        }
-    }
+    let Record { key: Key { kind, id, .. }, value, .. } = record;
+    let read = match serde_json::from_str::<Stamped<IgnoredAny>>(value)?.format {
+        FORMAT => serde_json::from_str::<Stamped<T>>(value).map_err(|cause| cause.to_string()),
+        format => Err(format!("it has format {format}, and this version reads {FORMAT}")),
+    };
+    let unreadable = |why| Error::other(format!("the stored {kind} `{id}` cannot be read: {why}"));
+    read.map(|stamped| stamped.value).map_err(unreadable)
 }
 
 /// The key of the lease on the record under `key`.
@@ -73,9 +68,8 @@ impl<T: Serialize + DeserializeOwned> Thread<T> {
         Ok(Self { value, key, lease })
     }
 
-    /// Stores it, and lets the next run have it.
-    pub(super) async fn release(self) -> Result<()> {
-        let change = put(Change::new(), self.key, &self.value)?;
-        self.lease.release(change).await
+    /// Stores it together with `change`, and lets the next run have it.
+    pub(super) async fn release(self, change: Change) -> Result<()> {
+        self.lease.release(put(change, self.key, &self.value)?).await
     }
 }

@@ -36,21 +36,20 @@ pub(super) enum Ending {
 pub(super) struct Line {
     pub(super) agent: String,
     pub(super) path: String,
+    pub(super) within_call: Option<String>,
     pub(super) kind: EventKind,
 }
 
 impl Line {
+    /// One that the outermost agent says.
+    fn outermost(agent: &str, kind: EventKind) -> Self {
+        Self { agent: agent.into(), path: String::new(), within_call: None, kind }
+    }
+
     /// Whether it comes from an agent that works for a tool call, and does not speak to the user.
     pub(super) fn is_inside_tool(&self) -> bool {
-        self.path.split('/').any(|step| called_tool(step).is_some())
+        self.within_call.is_some()
     }
-}
-
-/// The tool's name, if `step` is that of a tool call: `NAME ROUND.POSITION`.
-pub(super) fn called_tool(step: &str) -> Option<&str> {
-    let (name, numbers) = step.split('#').next()?.rsplit_once(' ')?;
-    let (round, position) = numbers.split_once('.')?;
-    round.parse::<u32>().and(position.parse::<u32>()).ok().map(|_| name)
 }
 
 /// Follows a run's events, and sees to it that the last message is the reply.
@@ -93,8 +92,8 @@ impl Script {
                 }
                 (Ending::Paused(requests), usage)
             }
-            Ok(Event { agent, path, kind, .. }) => {
-                let line = Line { agent, path, kind };
+            Ok(Event { agent, path, within_call, kind, .. }) => {
+                let line = Line { agent, path, within_call, kind };
                 self.note(&line);
                 if !(self.is_quiet && matches!(line.kind, EventKind::Text { .. })) {
                     map(line);
@@ -145,7 +144,7 @@ impl Script {
             Some(last) if last.text.trim() == text.trim() => return Some(last.id.clone()),
             Some(last) if last.is_outermost => {
                 let kind = EventKind::Discarded { message: last.id.clone() };
-                map(Line { agent: agent.into(), path: String::new(), kind });
+                map(Line::outermost(agent, kind));
             }
             _ => {}
         }
@@ -174,7 +173,10 @@ impl Script {
 
 /// What a client is told of cited passages. Their text and metadata stay on the server.
 pub(super) fn sources(citations: &[Citation]) -> Value {
-    let source = |Citation { number, passage, .. }: &Citation| json!({ "number": number, "source": passage.source, "title": passage.to_string() });
+    let source = |Citation { number, passage, .. }: &Citation| {
+        let title = passage.to_string();
+        json!({ "number": number, "source": passage.source, "title": title })
+    };
     citations.iter().map(source).collect()
 }
 
@@ -184,7 +186,7 @@ fn say(agent: &str, text: &str, is_whole: bool, map: &mut impl FnMut(Line)) -> S
     let text = EventKind::Text { message: id.clone(), delta: text.into() };
     let end = is_whole.then(|| EventKind::MessageEnd { message: id.clone() });
     for kind in [text].into_iter().chain(end) {
-        map(Line { agent: agent.into(), path: String::new(), kind });
+        map(Line::outermost(agent, kind));
     }
     id
 }

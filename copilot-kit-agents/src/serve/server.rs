@@ -1,37 +1,43 @@
 //! What the routers of one agent share.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::Router;
 use axum::extract::FromRequestParts;
+use axum::http::StatusCode;
 use axum::http::request::Parts;
-use axum::http::{Extensions, StatusCode};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use copilot_kit_core::store::Key;
-use copilot_kit_core::{AgentPattern, Copilot, ErrorKind, Guard, Owner, Result};
+use copilot_kit_core::{AgentPattern, Copilot, ErrorKind, Guard, Listener, Result, stop_signal};
 use futures::future::BoxFuture;
 use futures::{FutureExt, Stream};
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::Caller;
 use super::fault::Fault;
 use super::work::Live;
+
+/// How long running work gets after the signal to stop.
+const GRACE: Duration = Duration::from_secs(10);
 
 type Identify = Arc<dyn Fn(Parts) -> BoxFuture<'static, Result<Caller, Response>> + Send + Sync>;
 
 /// An agent, with the settings for serving it. Each protocol's router is a method.
 ///
 /// The routers carry a [`Guard`], so by default they answer only requests for a loopback host that
-/// no other site's page has made.
+/// no other site's page has made. What they store is kept under the agent's name, so give each agent
+/// that is served from one store a name of its own.
 ///
 /// ```no_run
-/// use axum::{Extension, Router};
 /// use copilot_kit_agents::serve::Server;
-/// use copilot_kit_core::{Guard, prelude::*};
+/// use copilot_kit_core::axum::{Extension, Router};
+/// use copilot_kit_core::prelude::*;
 ///
 /// /// What the application's own login layer adds to each request.
 /// #[derive(Clone)]
@@ -39,7 +45,7 @@ type Identify = Arc<dyn Fn(Parts) -> BoxFuture<'static, Result<Caller, Response>
 ///
 /// # #[tokio::main] async fn main() -> Result<()> {
 /// let server = Server::new(Copilot::start().await?.agent("Help."))
-///     .guard(Guard::new().host("api.example.com"))
+///     .guard(|guard| guard.host("api.example.com"))
 ///     .identify(async |Extension(Login(user))| Ok(Owner::user(user)));
 /// # #[cfg(feature = "responses")]
 /// let app = Router::new().nest("/v1", server.responses());
@@ -51,10 +57,10 @@ pub struct Server {
     pub(super) agent: Arc<dyn AgentPattern>,
     pub(super) identify: Option<Identify>,
     pub(super) key: Option<String>,
-    pub(super) guard: Guard,
+    guard: Guard,
     pub(super) keep_alive: Duration,
     max_runs: usize,
-    copilot: OnceLock<Copilot>,
+    copilot: Arc<OnceLock<Copilot>>,
     runs: TaskTracker,
     /// The work that runs in this process.
     pub(super) live: Arc<Mutex<HashMap<Key, Arc<Live>>>>,
@@ -76,7 +82,7 @@ impl Server {
     /// A server for `agent`, with one anonymous caller.
     pub fn new(agent: impl AgentPattern) -> Self {
         Self {
-            copilot: agent.copilot().cloned().map_or_else(OnceLock::new, OnceLock::from),
+            copilot: Arc::new(agent.copilot().cloned().map_or_else(OnceLock::new, OnceLock::from)),
             agent: Arc::new(agent),
             identify: None,
             key: None,
@@ -99,13 +105,14 @@ impl Server {
         Self { key: Some(key.into()), ..self }
     }
 
-    /// Replaces the guard, to allow other hosts and origins or to change the body limit.
-    pub fn guard(self, guard: Guard) -> Self {
-        Self { guard, ..self }
+    /// Changes the checks on requests, as in `guard(|guard| guard.host("api.example.com"))`.
+    pub fn guard(self, change: impl FnOnce(Guard) -> Guard) -> Self {
+        Self { guard: change(self.guard), ..self }
     }
 
     /// Tells who calls. `hook` takes an axum extractor, or a tuple of them, and returns an
-    /// [`Owner`] or a [`Caller`], or the status to refuse the request with.
+    /// [`Owner`](copilot_kit_core::Owner) or a [`Caller`], or the status
+    /// to refuse the request with.
     ///
     /// Responses, threads and tasks are found only by the owner that made them.
     pub fn identify<E, C, F>(self, hook: impl Fn(E) -> F + Send + Sync + 'static) -> Self
@@ -131,7 +138,7 @@ impl Server {
     /// Whose store keeps the conversations. The default is the agent's own [`Copilot`], or else
     /// one with default settings.
     pub fn copilot(self, copilot: &Copilot) -> Self {
-        Self { copilot: copilot.clone().into(), ..self }
+        Self { copilot: Arc::new(copilot.clone().into()), ..self }
     }
 
     /// The most runs at once, waiting ones included. Further ones get 429. The default is 1,024.
@@ -142,6 +149,25 @@ impl Server {
     /// How often a silent stream gets a comment, for proxies' sake. The default is 15 seconds.
     pub fn keep_alive(self, interval: Duration) -> Self {
         Self { keep_alive: interval.max(Duration::from_millis(10)), ..self }
+    }
+
+    /// Serves `app` on `address` until SIGTERM or Ctrl-C: [`bind`](Self::bind), and then
+    /// [`serve`](Self::serve).
+    pub async fn listen(&self, address: impl Into<SocketAddr>, app: Router) -> Result<()> {
+        self.serve(self.bind(address).await?, app).await
+    }
+
+    /// A port on which every route is behind this server's guard. An address that is not loopback
+    /// needs a [key](Self::key).
+    pub async fn bind(&self, address: impl Into<SocketAddr>) -> Result<Listener> {
+        self.whole_guard().bind(address).await
+    }
+
+    /// Serves `app` until SIGTERM or Ctrl-C, and then [shuts down](Self::shutdown) with a deadline
+    /// of 10 seconds.
+    pub async fn serve(&self, listener: Listener, app: Router) -> Result<()> {
+        let stop = stop_signal()?;
+        listener.serve_until(app, stop.then(|()| self.shutdown(GRACE))).await
     }
 
     /// Answers new runs with 503, lets running ones end until `deadline` has passed, stores the
@@ -163,10 +189,14 @@ impl Server {
         Ok(self.copilot.get_or_init(|| copilot))
     }
 
+    pub(super) fn is_stopping(&self) -> bool {
+        self.runs.is_closed()
+    }
+
     /// A run's place among [`max_runs`](Self::max_runs).
     pub(super) fn admit(&self) -> Result<TaskTrackerToken, Fault> {
         let ticket = self.runs.token();
-        if self.runs.is_closed() {
+        if self.is_stopping() {
             return Err(ErrorKind::ShuttingDown.into());
         }
         if self.runs.len() > self.max_runs {
@@ -176,11 +206,16 @@ impl Server {
         Ok(ticket)
     }
 
-    /// Puts the guard before `routes`. The paths in `public` need no key.
-    pub(super) fn router(&self, routes: Router<Arc<Self>>, public: &[&str]) -> Router {
+    /// Puts the guard before `routes`.
+    pub(super) fn router(&self, routes: Router<Arc<Self>>) -> Router {
+        routes.route_layer(self.whole_guard()).with_state(Arc::new(self.clone()))
+    }
+
+    fn whole_guard(&self) -> Guard {
         let guard = self.key.iter().fold(self.guard.clone(), Guard::key);
-        let guard = public.iter().copied().fold(guard, Guard::public);
-        routes.route_layer(guard).with_state(Arc::new(self.clone()))
+        #[cfg(feature = "a2a")]
+        let guard = super::a2a::CARDS.into_iter().fold(guard, Guard::public);
+        guard
     }
 
     pub(super) fn sse(
@@ -189,44 +224,5 @@ impl Server {
     ) -> Response {
         let stream = Sse::new(events).keep_alive(KeepAlive::new().interval(self.keep_alive));
         ([("x-accel-buffering", "no")], stream).into_response()
-    }
-}
-
-/// Who makes a request, as [`Server::identify`] tells it. An [`Owner`] converts into it.
-#[derive(Clone, Default)]
-#[must_use]
-pub struct Caller {
-    pub(super) owner: Owner,
-    pub(super) agent: Option<Arc<dyn AgentPattern>>,
-    pub(super) values: Extensions,
-}
-
-impl std::fmt::Debug for Caller {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Caller({:?})", self.owner)
-    }
-}
-
-impl Caller {
-    /// A caller who acts as `owner`.
-    pub fn new(owner: Owner) -> Self {
-        Self { owner, ..Self::default() }
-    }
-
-    /// The agent that answers this request, in place of the server's.
-    pub fn agent(self, agent: impl AgentPattern) -> Self {
-        Self { agent: Some(Arc::new(agent)), ..self }
-    }
-
-    /// A [value](copilot_kit_core::Context::value) for the run, beside the request's extensions.
-    pub fn value<T: Clone + Send + Sync + 'static>(mut self, value: T) -> Self {
-        self.values.insert(value);
-        self
-    }
-}
-
-impl From<Owner> for Caller {
-    fn from(owner: Owner) -> Self {
-        Self::new(owner)
     }
 }

@@ -12,13 +12,18 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::fault::Fault;
+use super::place::Place;
 use super::{Caller, Server};
 
 /// Leaves room for the records around it, within what serde_json reads again.
 const MAX_DEPTH: usize = 96;
 const MAX_ID_BYTES: usize = 256;
+/// In the history of one request.
+pub(super) const MAX_MESSAGES: usize = 20_000;
+pub(super) const MAX_TOOLS: usize = 1024;
 
-/// Everything stored is reached through this, and so only under the caller's own name.
+/// Everything stored is reached through this, and so only under the names of the caller and of the
+/// server's agent.
 #[derive(Clone)]
 pub(super) struct Visit {
     pub(super) server: Arc<Server>,
@@ -39,7 +44,21 @@ impl Visit {
     }
 
     pub(super) fn key(&self, kind: &str, id: &str) -> Key {
-        Key::new(&self.owner, kind, id)
+        Key::new(&self.owner, self.scoped(kind), id)
+    }
+
+    /// A kind of record or a conversation's id, apart from that of any other agent in the store.
+    pub(super) fn scoped(&self, name: &str) -> String {
+        match self.server.agent.name() {
+            // An agent that was given no name.
+            "agent" => name.into(),
+            agent => format!("{}/{name}", agent.replace(char::is_control, " ")),
+        }
+    }
+
+    /// The start of the conversation that `protocol` knows as `id`.
+    pub(super) fn place(&self, protocol: &str, id: &str) -> Place {
+        Place::new(self.scoped(&format!("{protocol}:{id}")))
     }
 
     pub(super) fn conversation(&self, id: &str) -> Conversation {
@@ -86,6 +105,14 @@ pub(super) fn read_as<T: DeserializeOwned>(path: &str, value: &Value) -> Result<
             field => Fault::at(field, error.inner()),
         }
     })
+}
+
+/// Checks the length of a list in the request.
+pub(super) fn check_count(param: &str, count: usize, max: usize) -> Result<(), Fault> {
+    if count > max {
+        return Err(Fault::at(param, format!("it has {count} entries, and the limit is {max}")));
+    }
+    Ok(())
 }
 
 /// Checks an id that the client chose.

@@ -1,4 +1,5 @@
 use copilot_kit_core::prelude::*;
+use copilot_kit_core::testing::Step;
 use serde_json::Value;
 
 use crate::support::*;
@@ -135,7 +136,7 @@ async fn tasks_are_listed_newest_first_in_pages() {
 async fn errors_have_the_protocols_codes() {
     let api = Api::of(&Recital::server()).await;
     let mut linked = message("", "");
-    linked["message"]["parts"] = json!([{ "url": "http://example.com/a.png" }]);
+    linked["message"]["parts"] = json!([{ "url": format!("{}/a.png", api.url) }]);
     let cases = [
         ("message/send", json!({}), -32601),
         ("SendMessage", json!({}), -32602),
@@ -153,4 +154,25 @@ async fn errors_have_the_protocols_codes() {
         api.post("/a2a", json!({ "jsonrpc": "2.0", "id": 1, "method": "GetTask" })).await;
     assert_eq!(ok(unversioned).await["error"]["code"], -32009);
     assert_eq!(send(&api, message("[[], null]", "")).await["status"]["state"], "TASK_STATE_FAILED");
+}
+
+#[tokio::test]
+async fn a_new_task_cancels_the_paused_one_of_its_context() {
+    let api = Desk::new().await.serve().await;
+    let paused = send(&api, message("call refund {}", "c")).await;
+    let mut params = message("never mind", "c");
+    (params["message"]["taskId"], params["configuration"]) = (Value::Null, Value::Null);
+    assert_eq!(answer(&send(&api, params).await), "heard call refund {}|never mind");
+    let task = api.a2a("GetTask", json!({ "id": paused["id"] })).await.unwrap();
+    assert_eq!(task["status"]["state"], "TASK_STATE_CANCELED");
+}
+
+#[tokio::test]
+async fn an_approved_tool_is_remembered_when_its_task_then_fails() {
+    let desk = Desk::after_tools(|| Step::error(400, "bad", "no")).await;
+    let api = desk.serve().await;
+    let paused = send(&api, message("call refund {}", "c")).await;
+    assert_eq!(send(&api, reply_to(&paused, "yes")).await["status"]["state"], "TASK_STATE_FAILED");
+    send(&api, message("Did it work?", "c")).await;
+    assert!(desk.last_request().messages().contains(&("tool", "refunded {}".into())));
 }

@@ -1,6 +1,9 @@
+use copilot_kit_agents::{IntoTool, Sequential};
 use copilot_kit_core::prelude::*;
+use copilot_kit_core::testing::{ScriptedModel, Step};
 use serde_json::Value;
 
+use crate::serve::Server;
 use crate::support::*;
 
 /// A history of alternating speakers, with ids that no run has seen.
@@ -42,7 +45,7 @@ async fn a_resent_history_is_taken_once() {
     let two = say(&api, &["hi", &one, "yes"]).await;
     assert_eq!(say(&api, &["hi", &one, "yes", &two, "yes"]).await, "heard hi|yes|yes");
     assert_eq!(desk.last_request().messages().len(), 6);
-    assert_eq!(desk.agent.conversation("ag-ui:t").history().await.unwrap().len(), 6);
+    assert_eq!(desk.agent.conversation("desk/ag-ui:t").history().await.unwrap().len(), 6);
     assert_eq!(desk.copilot.sessions().hot, 1);
 }
 
@@ -59,7 +62,7 @@ async fn the_clients_history_wins_after_an_edit_a_retry_or_an_import() {
     assert_eq!(types(&failed), ["RUN_STARTED", "RUN_ERROR"]);
     assert_eq!(say(&api, &["old", "reply", "edited", "a", "3"]).await, "heard old|edited|3");
     assert_eq!(say(&api, &["anew"]).await, "heard anew");
-    assert_eq!(desk.agent.conversation("ag-ui:t").history().await.unwrap().len(), 6);
+    assert_eq!(desk.agent.conversation("desk/ag-ui:t").history().await.unwrap().len(), 6);
 }
 
 #[tokio::test]
@@ -87,12 +90,14 @@ async fn bad_input_is_refused_by_name() {
     let api = Api::of(&Recital::server()).await;
     let linked = json!([{
         "type": "image",
-        "source": { "type": "url", "value": "http://example.com/a.png" },
+        "source": { "type": "url", "value": format!("{}/a.png", api.url) },
     }]);
     let cases = [
         (json!({ "threadId": "" }), "threadId"),
         (json!({ "messages": [{ "role": "user", "content": linked }] }), "inline"),
         (json!({ "messages": [{ "role": "wizard" }] }), "wizard"),
+        (json!({ "messages": vec![json!({ "role": "activity" }); 20_001] }), "limit is 20000"),
+        (json!({ "tools": vec![json!({ "name": "t" }); 1025] }), "limit is 1024"),
         (json!({ "resume": [{ "interruptId": "gone", "status": "resolved" }] }), "gone"),
     ];
     for (change, cause) in cases {
@@ -101,4 +106,76 @@ async fn bad_input_is_refused_by_name() {
         let error = refusal(api.post("/ag-ui", input).await, 400).await;
         assert!(error["message"].as_str().unwrap().contains(cause), "{error}");
     }
+}
+
+#[tokio::test]
+async fn an_edit_takes_back_a_turn_that_failed_after_a_tool() {
+    let desk = Desk::after_tools(|| Step::error(400, "bad", "no")).await;
+    let api = desk.serve().await;
+    let one = say(&api, &["1"]).await;
+    assert_eq!(
+        types(&api.ag_ui(history(&["1", &one, "call stock {}"])).await).pop(),
+        Some("RUN_ERROR")
+    );
+    assert_eq!(say(&api, &["1", &one, "edited"]).await, "heard 1|edited");
+}
+
+#[tokio::test]
+async fn a_refusal_keeps_what_the_turn_wrote_before_it_paused() {
+    let steps = [
+        Step::call("write", json!({ "text": "first" })),
+        Step::call("publish", json!({ "text": "second" })),
+        Step::text("As you wish."),
+    ];
+    let desk = Desk::on(ScriptedModel::new(steps).await.unwrap()).await;
+    let api = Api::of(&desk.server().predict_state("doc", "publish", "text")).await;
+    let mut input = history(&["go"]);
+    let paused = api.ag_ui(input.clone()).await.pop().unwrap();
+    let id = &paused["outcome"]["interrupts"][0]["id"];
+    input["state"] = json!({ "doc": "second" });
+    input["resume"] = json!([{ "interruptId": id, "status": "resolved", "payload": false }]);
+    assert_eq!(api.ag_ui(input).await[1]["snapshot"]["doc"], "first");
+    let stored = desk.agent.conversation("desk/ag-ui:t").state("doc").await.unwrap();
+    assert_eq!(stored, Some(json!("first")));
+}
+
+#[tokio::test]
+async fn an_image_from_a_frontend_tool_reaches_the_model() {
+    let desk = Desk::new().await;
+    let (api, mut input) = (desk.serve().await, history(&["call shoot {}"]));
+    input["tools"] = json!([{ "name": "shoot" }]);
+    let paused = api.ag_ui(input.clone()).await.pop().unwrap();
+    let id = &paused["outcome"]["pendingToolCallIds"][0];
+    let call = json!({ "id": id, "function": { "name": "shoot", "arguments": "{}" } });
+    let source = json!({ "type": "data", "value": PNG, "mimeType": "image/png" });
+    input["messages"].as_array_mut().unwrap().extend([
+        json!({ "role": "assistant", "toolCalls": [call] }),
+        json!({ "role": "tool", "toolCallId": id, "content": [{ "type": "image", "source": source }] }),
+    ]);
+    assert_eq!(types(&api.ag_ui(input).await).pop(), Some("RUN_FINISHED"));
+    assert!(desk.last_request().body.to_string().contains("data:image/"));
+}
+
+#[tokio::test]
+async fn a_subagent_is_told_by_its_call_and_not_by_its_name() {
+    let model = ScriptedModel::from_fn(|request| match obey(request) {
+        step if request.prompt() != "twice" || !request.tool_results().is_empty() => step,
+        _ => {
+            Step::call("helper", json!({ "task": "a" })).and_call("helper", json!({ "task": "b" }))
+        }
+    });
+    let desk = Desk::on(model.await.unwrap()).await;
+    let [lead, helper] = ["gpt 4.1", "helper"].map(|name| desk.agent.clone().named(name));
+    let api = Api::of(&Server::new(Sequential::new([lead.tool(helper.into_tool())]))).await;
+    let events = api.ag_ui(history(&["twice"])).await;
+    let sorted = |kind: &str, field: &str| {
+        let events = events.iter().filter(|it| it["type"] == kind);
+        std::collections::BTreeSet::from_iter(events.map(|it| it[field].to_string()))
+    };
+    assert_eq!(sorted("STEP_STARTED", "stepName").len(), 1);
+    assert_eq!(sorted("SUBAGENT_STARTED", "subagentRunId").len(), 2);
+    assert_eq!(
+        sorted("SUBAGENT_STARTED", "parentToolCallId"),
+        sorted("TOOL_CALL_START", "toolCallId")
+    );
 }

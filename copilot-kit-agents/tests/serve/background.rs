@@ -64,7 +64,7 @@ async fn work_whose_lease_is_gone_has_failed() {
     assert_eq!(ok(api.get(&path(&running)).await).await["status"], "in_progress");
     refusal(api.get(&format!("{}?stream=true", path(&running))).await, 400).await;
 
-    let lease = Key::new(&Owner::default(), "response-lease", running["id"].as_str().unwrap());
+    let lease = Key::new(&Owner::default(), "desk/response-lease", running["id"].as_str().unwrap());
     desk.copilot.store().unwrap().apply(Change::new().delete(lease)).await.unwrap();
     assert_eq!(ok(api.get(&path(&running)).await).await["status"], "failed");
     let next =
@@ -75,12 +75,32 @@ async fn work_whose_lease_is_gone_has_failed() {
 #[tokio::test]
 async fn shutdown_refuses_new_runs_and_fails_those_that_do_not_end() {
     let desk = Desk::new().await;
-    let server = desk.server().max_runs(1);
+    let server = desk.server().max_runs(2);
     let api = Api::of(&server).await;
     let running = api.respond(json!({ "input": "stall", "background": true })).await;
+    let streamed = api.post("/responses", json!({ "input": "stall", "stream": true })).await;
     refusal(api.post("/responses", json!({ "input": "hi" })).await, 429).await;
-    desk.until_replies_open(1).await;
+    desk.until_replies_open(2).await;
     server.shutdown(Duration::from_millis(50)).await;
     refusal(api.post("/responses", json!({ "input": "hi", "stream": true })).await, 503).await;
     until(async || ok(api.get(&path(&running)).await).await["status"] == "failed").await;
+    let last = all(streamed).await.pop().unwrap();
+    assert_eq!(ok(api.get(&path(&last["response"])).await).await["status"], "failed");
+}
+
+#[tokio::test]
+async fn deleting_a_cancelled_response_leaves_its_named_conversation() {
+    let desk = Desk::new().await;
+    let api = desk.serve().await;
+    let input = json!([
+        { "role": "user", "content": "1" },
+        { "role": "assistant", "content": "one" },
+        { "role": "user", "content": "stall" },
+    ]);
+    let running =
+        api.respond(json!({ "input": input, "conversation": "c", "background": true })).await;
+    desk.until_replies_open(1).await;
+    ok(api.post(&format!("{}/cancel", path(&running)), json!({})).await).await;
+    ok(api.delete(&path(&running)).await).await;
+    assert_eq!(text(&api.respond(json!({ "input": "2", "conversation": "c" })).await), "heard 1|2");
 }

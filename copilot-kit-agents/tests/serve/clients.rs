@@ -76,9 +76,7 @@ async fn the_a2a_sdk_as_a_server() {
     let url =
         BufReader::new(peer.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
     let remote = RemoteAgent::connect(url).await.unwrap();
-    let copilot =
-        Copilot::builder().store(copilot_kit_core::store::MemoryStore::new()).build().unwrap();
-    let chat = copilot.conversation(remote.clone(), "c");
+    let chat = without_runtime().conversation(remote.clone(), "c");
 
     let events: Vec<Event> = chat.stream("a").try_collect().await.unwrap();
     assert_eq!(Vec::from_iter(events.iter().filter_map(Event::text)), ["heard ", "a"]);

@@ -48,6 +48,6 @@ async fn elsewhere_it_is_a_loopback_server_that_ignores_the_user_header() {
     assert_eq!(first["agent_session_id"].as_str().unwrap(), second["agent_session_id"]);
 
     let local = Foundry::from_variables(|name| (name == "PORT").then(|| "0".into())).unwrap();
-    assert!(local.bind().await.unwrap().address().ip().is_loopback());
+    assert!(local.bind(&Recital::server()).await.unwrap().address().ip().is_loopback());
     assert!(Foundry::from_variables(|_| Some("x".into())).is_err());
 }

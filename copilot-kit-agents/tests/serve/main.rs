@@ -11,6 +11,7 @@ mod a2a;
 mod ag_ui;
 mod background;
 mod clients;
+mod failures;
 mod foundry;
 mod properties;
 mod remote;

@@ -1,8 +1,11 @@
-//! The A2A client, against the kit's own server.
+//! The A2A client, against the kit's own server and a scripted one.
 
+use axum::routing::{get, post};
+use axum::{Json, Router};
 use copilot_kit_agents::IntoTool;
 use copilot_kit_core::Need;
 use copilot_kit_core::prelude::*;
+use serde_json::Value;
 
 use crate::serve::RemoteAgent;
 use crate::support::*;
@@ -70,4 +73,53 @@ async fn credentials_do_not_follow_a_card_to_another_server() {
         RemoteAgent::connect(&api.url).await.unwrap().run("[[], \"ok\"]").await.unwrap().text,
         "ok"
     );
+}
+
+/// A server that answers each message with the stream of results that `script` makes of it.
+async fn scripted(script: fn(&Value) -> Vec<Value>) -> Api {
+    let interface = json!({ "url": "/", "protocolBinding": "JSONRPC", "protocolVersion": "1.0" });
+    let card = json!({ "supportedInterfaces": [interface], "capabilities": { "streaming": true } });
+    let answer = async move |Json(call): Json<Value>| {
+        let frame = |result| format!("data: {}\n\n", json!({ "result": result }));
+        let body = String::from_iter(script(&call["params"]["message"]).into_iter().map(frame));
+        ([("content-type", "text/event-stream")], body)
+    };
+    let app = Router::new().route("/.well-known/agent-card.json", get(Json(card)));
+    Api::new(app.route("/", post(answer))).await
+}
+
+fn status(state: &str) -> Value {
+    json!({ "statusUpdate": { "taskId": "t", "status": { "state": format!("TASK_STATE_{state}") } } })
+}
+
+fn artifact(id: &str, text: &str) -> Value {
+    let artifact = json!({ "artifactId": id, "parts": [{ "text": text }] });
+    json!({ "artifactUpdate": { "taskId": "t", "artifact": artifact, "append": true } })
+}
+
+#[tokio::test]
+async fn a_server_may_send_nulls_and_resume_a_task_without_telling_it_again() {
+    let api = scripted(|message| match message["parts"][0]["text"].as_str() {
+        Some("go") => {
+            let task = json!({ "task": { "id": "t", "contextId": "c", "artifacts": null } });
+            vec![task, status("INPUT_REQUIRED")]
+        }
+        _ if message["taskId"] != "t" => vec![status("FAILED")],
+        Some("one") => vec![artifact("a", "1"), status("INPUT_REQUIRED")],
+        _ => vec![artifact("b", "2"), artifact("c", "3"), status("COMPLETED")],
+    })
+    .await;
+    let chat = without_runtime().conversation(RemoteAgent::connect(&api.url).await.unwrap(), "c");
+    let mut reply = chat.run("go").await.unwrap();
+    for words in ["one", "two"] {
+        reply = chat.answer(&reply.pending[0].id, Answer::Value(words.into())).await.unwrap();
+    }
+    assert_eq!(reply.text, "1\n\n2\n\n3");
+}
+
+#[tokio::test]
+async fn an_answer_that_grows_without_end_is_refused() {
+    let api = scripted(|_| vec![artifact("a", &"x".repeat(1 << 20)); 65]).await;
+    let error = RemoteAgent::connect(&api.url).await.unwrap().run("go").await.unwrap_err();
+    assert_eq!(error.code(), "too_large");
 }

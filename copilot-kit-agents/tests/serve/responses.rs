@@ -306,6 +306,10 @@ async fn deleting_the_last_response_of_a_chain_deletes_its_conversation() {
     api.respond(json!({ "input": "0", "store": false })).await;
     let one = api.respond(json!({ "input": "1" })).await;
     let two = api.respond(after(&one, "2")).await;
+    // The ids of these are never told, so they must not keep a conversation.
+    for previous in [&two, &one] {
+        refusal(api.post("/responses", after(previous, "fail")).await, 500).await;
+    }
     assert_eq!(ok(api.get(&path(&one)).await).await, one);
     assert_eq!(ok(api.delete(&path(&one)).await).await["deleted"], true);
     assert_eq!(
@@ -334,8 +338,9 @@ async fn what_cannot_be_honoured_is_refused_by_name() {
     let api = Api::of(&Recital::server()).await;
     let image = json!([{
         "role": "user",
-        "content": [{ "type": "input_image", "image_url": "file:///etc/hosts" }],
+        "content": [{ "type": "input_image", "image_url": format!("{}/a.png", api.url) }],
     }]);
+    let function = |number| json!({ "type": "function", "name": format!("f{number}") });
     let cases = [
         (json!({ "temperature": 0.2 }), "temperature"),
         (json!({ "max_output_tokens": 5 }), "max_output_tokens"),
@@ -355,6 +360,8 @@ async fn what_cannot_be_honoured_is_refused_by_name() {
         (json!({ "input": image }), "input[0]"),
         (json!({ "input": [{ "type": "item_reference", "id": "x" }] }), "input[0].type"),
         (json!({ "input": [] }), "input"),
+        (json!({ "input": vec![json!({ "role": "user", "content": "" }); 20_001] }), "input"),
+        (json!({ "tools": Vec::from_iter((0..1025).map(function)) }), "tools"),
         (json!({ "input": [1] }), "input"),
     ];
     for (mut request, param) in cases {

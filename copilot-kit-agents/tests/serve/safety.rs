@@ -1,7 +1,6 @@
 use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::{Extension, Router};
-use copilot_kit_core::Guard;
 use copilot_kit_core::prelude::*;
 use reqwest::Method;
 
@@ -12,7 +11,7 @@ const ROUTES: [&str; 3] = ["/responses", "/ag-ui", "/a2a"];
 
 #[tokio::test]
 async fn every_router_is_guarded() {
-    let open = Api::of(&Recital::server().guard(Guard::new().max_body(1000))).await;
+    let open = Api::of(&Recital::server().guard(|guard| guard.max_body(1000))).await;
     let keyed = Api::of(&Recital::server().key("k")).await;
     for route in ROUTES {
         for (name, value) in [
@@ -85,6 +84,53 @@ async fn one_user_never_reaches_anothers_work() {
     desk.copilot.forget(&Owner::user("ann")).await.unwrap();
     refusal(ann.get(&path(&done)).await, 404).await;
     refusal(ann.get(&path(&running)).await, 404).await;
+}
+
+#[tokio::test]
+async fn agents_on_one_store_do_not_share_their_work() {
+    let desk = Desk::new().await;
+    let serve = async |name| {
+        let api = Api::of(&Server::new(desk.agent.clone().named(name)).key(name)).await;
+        api.with("authorization", &format!("Bearer {name}"))
+    };
+    let (staff, public) = (serve("staff").await, serve("public").await);
+    let done = staff.respond(json!({ "input": "secret", "conversation": "c" })).await;
+    staff.a2a("SendMessage", message("secret", "c")).await.unwrap();
+    staff
+        .ag_ui(json!({ "messages": [{ "role": "user", "content": "call write {\"text\":1}" }] }))
+        .await;
+
+    refusal(public.get(&path(&done)).await, 404).await;
+    assert_eq!(
+        text(&public.respond(json!({ "input": "x", "conversation": "c" })).await),
+        "heard x"
+    );
+    assert_eq!(public.a2a("ListTasks", json!({})).await.unwrap()["totalSize"], 0);
+    let task = public.a2a("SendMessage", message("x", "c")).await.unwrap();
+    assert_eq!(task["task"]["artifacts"][0]["parts"][0]["text"], "heard x");
+    let messages = json!([
+        { "role": "user", "content": "call write {\"text\":1}" },
+        { "role": "assistant", "content": "done" },
+        { "role": "user", "content": "call state {}" },
+    ]);
+    public.ag_ui(json!({ "messages": messages })).await;
+    assert_eq!(desk.last_request().tool_results(), ["{}"]);
+}
+
+#[tokio::test]
+async fn a_servers_port_has_its_guard_on_every_route() {
+    let server = Recital::server().key("k").guard(|guard| guard.origin("https://app.test"));
+    let app = server.a2a().route("/own", axum::routing::get(async || "{}"));
+    let listener = server.bind(([127, 0, 0, 1], 0)).await.unwrap();
+    let url = format!("http://{}", listener.address());
+    let api = Api::at(url, async { listener.serve(app).await.unwrap() });
+    assert_eq!(api.get("/own").await.status(), 401);
+    ok(api.get("/.well-known/agent-card.json").await).await;
+    ok(api.with("authorization", "Bearer k").with("origin", "https://app.test").get("/own").await)
+        .await;
+
+    let refused = Recital::server().listen(([0, 0, 0, 0], 0), Router::new()).await.unwrap_err();
+    assert!(refused.to_string().contains("set a key"), "{refused}");
 }
 
 #[tokio::test]
@@ -173,9 +219,7 @@ impl AgentPattern for Flood {
 #[tokio::test]
 async fn a_client_that_does_not_read_delays_nobody_and_takes_bounded_memory() {
     let (emitted, watched) = tokio::sync::watch::channel(0);
-    let copilot =
-        Copilot::builder().store(copilot_kit_core::store::MemoryStore::new()).build().unwrap();
-    let api = Api::of(&Server::new(Flood(emitted)).copilot(&copilot)).await;
+    let api = Api::of(&Server::new(Flood(emitted)).copilot(&without_runtime())).await;
     let _unread = api.post("/responses", json!({ "input": "flood", "stream": true })).await;
     assert_eq!(text(&api.respond(json!({ "input": "hi" })).await), "calm");
     until(async || {

@@ -80,6 +80,15 @@ impl Desk {
         Self::on(ScriptedModel::from_fn(obey).await.unwrap()).await
     }
 
+    /// A desk whose model takes `step` whenever it is given a tool's result.
+    pub(crate) async fn after_tools(step: fn() -> Step) -> Self {
+        let answer = move |request: &ModelRequest| match request.tool_results().is_empty() {
+            true => obey(request),
+            false => step(),
+        };
+        Self::on(ScriptedModel::from_fn(answer).await.unwrap()).await
+    }
+
     pub(crate) async fn on(model: ScriptedModel) -> Self {
         let (copilot, refunds) = (model.copilot().await.unwrap(), Arc::<AtomicUsize>::default());
         let count = refunds.clone();
@@ -168,7 +177,11 @@ impl Api {
     pub(crate) async fn new(app: Router) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let server = tokio::spawn(async { axum::serve(listener, app).await.unwrap() });
+        Self::at(url, async { axum::serve(listener, app).await.unwrap() })
+    }
+
+    pub(crate) fn at(url: String, serving: impl Future<Output = ()> + Send + 'static) -> Self {
+        let server = tokio::spawn(serving);
         let http = reqwest::Client::builder().no_proxy().build().unwrap();
         Self { url, http, headers: Vec::new(), _server: Arc::new(AbortOnDropHandle::new(server)) }
     }
@@ -293,7 +306,11 @@ impl AgentPattern for Recital {
 
 impl Recital {
     pub(crate) fn server() -> Server {
-        let store = copilot_kit_core::store::MemoryStore::new();
-        Server::new(Self).copilot(&Copilot::builder().store(store).build().unwrap())
+        Server::new(Self).copilot(&without_runtime())
     }
+}
+
+/// A store, for patterns that call no model.
+pub(crate) fn without_runtime() -> Copilot {
+    Copilot::builder().store(copilot_kit_core::store::MemoryStore::new()).build().unwrap()
 }

@@ -15,10 +15,11 @@ use sse_stream::SseStream;
 
 use super::remote::RemoteAgent;
 use super::rpc::Failure;
-use super::wire::{CARD, Update, VERSION, VERSION_HEADER};
+use super::wire::{CARD, Update, VERSION, VERSION_HEADER, drop_nulls};
 use crate::serve::random_id;
 
-const MAX_REPLY_BYTES: usize = 64 << 20;
+/// For one reply or event, and for all artifacts of a task.
+pub(super) const MAX_REPLY_BYTES: usize = 64 << 20;
 
 /// The settings of a [`RemoteAgent`].
 #[must_use]
@@ -40,8 +41,8 @@ impl RemoteAgentBuilder {
     }
 
     /// Sends `Authorization: Bearer <key>`.
-    pub fn key(self, key: impl AsRef<str>) -> Self {
-        self.header(AUTHORIZATION.as_str(), format!("Bearer {}", key.as_ref().trim()))
+    pub fn key(self, key: impl Into<String>) -> Self {
+        self.header(AUTHORIZATION.as_str(), format!("Bearer {}", key.into().trim()))
     }
 
     /// Sends a header with every request.
@@ -191,7 +192,11 @@ impl Client {
     }
 
     fn decode<T: DeserializeOwned>(&self, json: &[u8]) -> Result<T> {
-        serde_json::from_slice(json).map_err(|cause| {
+        let read = serde_json::from_slice(json).and_then(|mut value| {
+            drop_nulls(&mut value);
+            serde_json::from_value(value)
+        });
+        read.map_err(|cause| {
             Error::other(format!("{} does not speak A2A 1.0: {cause}", self.name()))
         })
     }

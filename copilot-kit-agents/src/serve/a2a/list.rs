@@ -40,9 +40,10 @@ impl Listing {
         }
         // Each is a task's time and then its id, which sort as text and make the page token.
         let (mut newest, mut total, mut has_more) = (BTreeSet::new(), 0, false);
-        let (owners, mut after) = (Owners::Exactly(visit.owner.clone()), None);
+        let (owners, kind) = (Owners::Exactly(visit.owner.clone()), visit.scoped(Stored::KIND));
+        let mut after = None;
         loop {
-            let records = visit.store.list(&owners, Stored::KIND, after.as_ref(), SCAN).await?;
+            let records = visit.store.list(&owners, &kind, after.as_ref(), SCAN).await?;
             for record in &records {
                 let mut stored: Stored = decode(record)?;
                 if stored.is_running() {

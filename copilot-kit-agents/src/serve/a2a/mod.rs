@@ -6,6 +6,7 @@ mod remote;
 mod rpc;
 mod send;
 mod task;
+mod view;
 mod wire;
 
 use std::sync::Arc;
@@ -29,15 +30,15 @@ use serde_json::{Value, json};
 use self::list::Listing;
 use self::rpc::Failure;
 use self::send::Sending;
-use self::task::Stored;
-use self::wire::{CARD, Task, Update, VERSION, VERSION_HEADER};
+use self::task::{Context, Stored};
+use self::wire::{CARD, Task, Update, VERSION, VERSION_HEADER, drop_nulls};
 use super::Server;
-use super::place::Place;
 use super::visit::{Visit, check_id, read_as, read_json};
 use super::work::Work;
 
 /// Where Foundry's toolboxes look for the card.
 const OLDER_CARD: &str = "/.well-known/agent.json";
+pub(super) const CARDS: [&str; 2] = [CARD, OLDER_CARD];
 const INPUT_MODES: [&str; 5] =
     ["text/plain", "application/json", "application/pdf", "image/png", "image/jpeg"];
 
@@ -45,7 +46,7 @@ impl Server {
     /// A2A 1.0: `POST /a2a`, and the agent's card, which needs no key.
     pub fn a2a(&self) -> Router {
         let routes = Router::new().route(CARD, get(card)).route(OLDER_CARD, get(card));
-        self.router(routes.route("/a2a", post(call)), &[CARD, OLDER_CARD])
+        self.router(routes.route("/a2a", post(call)))
     }
 
     /// Sets a field of the A2A card, such as `version`, `skills` or `supportedInterfaces`.
@@ -108,7 +109,10 @@ async fn call(visit: Visit, headers: HeaderMap, body: Bytes) -> Response {
     let (server, request) = (visit.server.clone(), read_json(&body));
     let id = request.as_ref().map_or(Value::Null, |request| request["id"].clone());
     let answered = match request {
-        Ok(request) => dispatch(visit, &headers, &request).await,
+        Ok(mut request) => {
+            drop_nulls(&mut request);
+            dispatch(visit, &headers, &request).await
+        }
         Err(fault) => Err(Failure::new(rpc::PARSE, fault.message)),
     };
     match answered {
@@ -140,7 +144,7 @@ async fn dispatch(visit: Visit, headers: &HeaderMap, request: &Value) -> Result<
         return Err(Failure::new(rpc::VERSION, message));
     }
     let no_params = json!({});
-    let params = request.get("params").filter(|it| !it.is_null()).unwrap_or(&no_params);
+    let params = request.get("params").unwrap_or(&no_params);
     let address =
         || read_as::<Address>("", params).and_then(|it| check_id("id", &it.id).map(|()| it));
     Ok(match method {
@@ -150,12 +154,8 @@ async fn dispatch(visit: Visit, headers: &HeaderMap, request: &Value) -> Result<
             if sending.configuration.return_immediately {
                 job.detach(run);
             } else {
-                task = job
-                    .wait(run)
-                    .await?
-                    .stored
-                    .task
-                    .shortened(sending.configuration.history_length);
+                let ended = job.wait(run).await?.stored.task;
+                task = ended.shortened(sending.configuration.history_length);
             }
             Answered::Once(json!(Update::Task(task)))
         }
@@ -191,9 +191,9 @@ async fn cancel(visit: &Visit, id: &str) -> Result<Task, Failure> {
     if task.status.state != wire::State::Canceled {
         return Err(Failure::new(rpc::NOT_CANCELABLE, "the task has ended"));
     }
-    let context = visit.read::<Place>(&visit.key(send::CONTEXT, &task.context_id)).await?;
-    if let Some((place, _)) = context.filter(|(place, _)| place.pending == pending) {
-        visit.give_up(&place).await?;
+    let context = visit.read::<Context>(&visit.key(Context::KIND, &task.context_id)).await?;
+    if let Some((context, _)) = context.filter(|(context, _)| context.place.pending == pending) {
+        visit.give_up(&context.place).await?;
     }
     Ok(task)
 }

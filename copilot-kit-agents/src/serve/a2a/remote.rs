@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use copilot_kit_core::{
-    AgentPattern, Answer, Context, Error, EventKind, Input, Need, Reply, Result, Role, async_trait,
+    AgentPattern, Answer, Context, Error, Input, Need, Reply, Result, Role, async_trait,
 };
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::client::{Client, RemoteAgentBuilder};
-use super::wire::{ANSWERS, Artifact, Asked, Message, Part, REQUESTS, State, Task, Update};
-use crate::serve::random_id;
+use super::view::{View, answer};
+use super::wire::{ANSWERS, Asked, Message, Part, REQUESTS, Task, Update};
 
 /// An agent on another A2A 1.0 server. It runs, streams and joins patterns like any other.
 ///
@@ -100,20 +100,14 @@ impl RemoteAgent {
 
     /// Sends a message, and follows its task until that ends or pauses.
     async fn exchange(&self, task: &Task, parts: Vec<Part>, cx: &Context) -> Result<Task> {
-        let mut view = View {
-            task: Task::default(),
-            message: None,
-            shown: String::new(),
-            client: &self.client,
-            cx,
-        };
+        let mut view = View::new(task.clone(), &self.client, cx);
         let mut updates =
             self.client.send_message(json!(Message::new("ROLE_USER", task, parts))).await?;
         // A resumed task may first be told as it was, still paused.
         let mut is_stale = task.status.state.is_paused();
         while let Some(update) = updates.try_next().await? {
             is_stale &= matches!(update, Update::Task(_));
-            view.apply(update);
+            view.apply(update)?;
             if !is_stale && !view.task.status.state.is_active() {
                 break;
             }
@@ -122,9 +116,8 @@ impl RemoteAgent {
         while view.task.status.state.is_active() {
             tokio::time::sleep(wait).await;
             wait = (wait * 2).min(Duration::from_secs(1));
-            view.apply(Update::Task(
-                self.client.call("GetTask", json!({ "id": view.task.id })).await?,
-            ));
+            let task = self.client.call("GetTask", json!({ "id": view.task.id })).await?;
+            view.apply(Update::Task(task))?;
         }
         view.finish(&self.name)
     }
@@ -184,115 +177,4 @@ async fn ask(task: &Task, cx: &Context) -> Result<Part> {
         Answer::Value(value) => Part::data(value),
         _ => return Err(Error::invalid("a request for input takes `value` or `refuse`")),
     })
-}
-
-/// The text of the artifacts, or else that of the status.
-fn answer(task: &Task) -> String {
-    match &task.status.message {
-        Some(message) if task.artifacts.is_empty() => message.to_input().text,
-        _ => artifacts_text(task),
-    }
-}
-
-fn artifacts_text(task: &Task) -> String {
-    Vec::from_iter(task.artifacts.iter().map(text_of)).join("\n\n")
-}
-
-fn text_of(artifact: &Artifact) -> String {
-    artifact.parts.iter().filter_map(Part::words).collect()
-}
-
-/// A remote task as its updates tell it, and what the local stream has been shown of it.
-struct View<'a> {
-    task: Task,
-    message: Option<String>,
-    shown: String,
-    client: &'a Client,
-    cx: &'a Context,
-}
-
-impl View<'_> {
-    fn apply(&mut self, update: Update) {
-        match update {
-            // A resumed task comes with what it had made before the pause.
-            Update::Task(task) => self.task = task,
-            Update::Message(message) => {
-                self.task.context_id.clone_from(&message.context_id);
-                self.task.set(State::Completed, message.parts);
-            }
-            Update::Status { status, .. } => {
-                let note = status.message.as_ref().filter(|_| status.state.is_active());
-                if let Some(note) = note.map(|it| it.to_input().text) {
-                    self.cx.emit(EventKind::Progress { done: 0.0, total: None, note: Some(note) });
-                }
-                self.task.status = status;
-            }
-            Update::Artifact { artifact, append, .. } => self.add(artifact, append),
-        }
-    }
-
-    fn add(&mut self, artifact: Artifact, append: bool) {
-        let artifacts = &mut self.task.artifacts;
-        match artifacts.iter().position(|it| it.artifact_id == artifact.artifact_id) {
-            Some(at) if append => {
-                let (delta, is_at_end) = (text_of(&artifact), at + 1 == artifacts.len());
-                artifacts[at].parts.extend(artifact.parts);
-                if is_at_end && self.message.is_some() {
-                    return self.emit(delta);
-                }
-            }
-            Some(at) => artifacts[at] = artifact,
-            None => artifacts.push(artifact),
-        }
-        self.show(&artifacts_text(&self.task));
-    }
-
-    /// Brings the local message to `text`, by starting it again if it does not begin that.
-    fn show(&mut self, text: &str) {
-        if !text.starts_with(&self.shown) {
-            self.message
-                .take()
-                .into_iter()
-                .for_each(|message| self.cx.emit(EventKind::Discarded { message }));
-            self.shown.clear();
-        }
-        self.emit(text[self.shown.len()..].into());
-    }
-
-    fn emit(&mut self, delta: String) {
-        if !delta.is_empty() {
-            self.shown += &delta;
-            let message = self.message.get_or_insert_with(random_id).clone();
-            self.cx.emit(EventKind::Text { message, delta });
-        }
-    }
-
-    fn finish(mut self, name: &str) -> Result<Task> {
-        let state = self.task.status.state;
-        if state == State::Completed {
-            self.show(&answer(&self.task));
-        } else if !state.is_paused() {
-            let why =
-                self.task.status.message.as_ref().map(|it| format!(": {}", it.to_input().text));
-            return Err(Error::other(format!(
-                "the task of `{name}` ended as {state:?}{}",
-                why.unwrap_or_default()
-            )));
-        }
-        self.message
-            .take()
-            .into_iter()
-            .for_each(|message| self.cx.emit(EventKind::MessageEnd { message }));
-        Ok(Task { history: Vec::new(), ..std::mem::take(&mut self.task) })
-    }
-}
-
-impl Drop for View<'_> {
-    fn drop(&mut self) {
-        let is_running = !self.task.id.is_empty() && self.task.status.state.is_active();
-        if let (true, Ok(executor)) = (is_running, tokio::runtime::Handle::try_current()) {
-            let (client, task) = (self.client.clone(), json!({ "id": self.task.id }));
-            executor.spawn(async move { client.call::<Value>("CancelTask", task).await });
-        }
-    }
 }

@@ -8,17 +8,15 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::rpc::{self, Failure};
-use super::task::{Stored, Working};
+use super::task::{Context, Stored, Working};
 use super::wire::{ANSWERS, Message, State, Task};
 use crate::serve::fault::Fault;
 use crate::serve::job::Job;
-use crate::serve::place::{ONLY_INLINE, Place, Said, typed};
+use crate::serve::place::{ONLY_INLINE, Said, typed};
 use crate::serve::random_id;
 use crate::serve::record::Thread;
 use crate::serve::visit::{Visit, check_id, read_as};
 use crate::serve::work::Work;
-
-pub(super) const CONTEXT: &str = "task-context";
 
 #[derive(Deserialize)]
 pub(super) struct Sending {
@@ -46,8 +44,8 @@ impl Sending {
             (true, id) => check_id("message.contextId", id).map(|()| id.to_owned())?,
             (false, _) => self.paused_task(visit).await?.0.task.context_id,
         };
-        let new = || Place::new(format!("a2a:{context_id}"));
-        let mut context = Thread::hold(visit, visit.key(CONTEXT, &context_id), new).await?;
+        let new = || Context { place: visit.place("a2a", &context_id), paused: None };
+        let mut context = Thread::hold(visit, visit.key(Context::KIND, &context_id), new).await?;
         let (mut task, version, said) = if is_new {
             let said = Said { earlier: Vec::new(), input: message.to_input(), answers: Vec::new() };
             if said.input.text.trim().is_empty() && said.input.attachments.is_empty() {
@@ -60,7 +58,11 @@ impl Sending {
             let answers = answers(&message, &pending)?;
             (task, Some(version), Said { earlier: Vec::new(), input: Input::none(), answers })
         };
-        let run = visit.go_on(&mut context.value, &said).await?;
+        let run = visit.go_on(&mut context.value.place, &said).await?;
+        // A new task has withdrawn the requests of the paused one, which can now never go on.
+        if let Some(paused) = context.value.paused.take().filter(|_| is_new) {
+            visit.cancel::<Stored>(&paused).await?;
+        }
 
         (message.task_id, message.context_id) = (task.id.clone(), task.context_id.clone());
         task.history.extend(task.status.message.take().into_iter().chain([message]));

@@ -51,10 +51,23 @@ impl Work for Stored {
     }
 }
 
+/// A context as it is kept.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Context {
+    #[serde(flatten)]
+    pub(super) place: Place,
+    /// The task that waits there.
+    pub(super) paused: Option<String>,
+}
+
+impl Context {
+    pub(super) const KIND: &str = "task-context";
+}
+
 pub(super) struct Working {
     visit: Visit,
     pub(super) stored: Stored,
-    context: Option<Thread<Place>>,
+    context: Option<Thread<Context>>,
     /// The message that the artifact shows, and its text so far.
     shown: Option<(String, String)>,
     /// Whether that message has ended, so that another may take its place.
@@ -65,7 +78,7 @@ pub(super) struct Working {
 }
 
 impl Working {
-    pub(super) fn new(visit: Visit, stored: Stored, context: Thread<Place>) -> Self {
+    pub(super) fn new(visit: Visit, stored: Stored, context: Thread<Context>) -> Self {
         let (context, (shown, last_chunk, frames)) = (Some(context), Default::default());
         Self { visit, stored, context, shown, is_shown_over: true, last_chunk, frames }
     }
@@ -117,16 +130,8 @@ impl Mapping for Working {
         let (state, parts) = match &outcome.ending {
             Ending::Done { reply, .. } => {
                 let cited = Some(&reply.citations).filter(|it| !it.is_empty());
-                self.conclude(
-                    &reply.text,
-                    cited
-                        .map(|it| {
-                            json!({
-                                "citations": sources(it),
-                            })
-                        })
-                        .into(),
-                );
+                let metadata = cited.map(|it| json!({ "citations": sources(it) }));
+                self.conclude(&reply.text, metadata.into());
                 (State::Completed, Vec::new())
             }
             Ending::Paused(requests) => {
@@ -145,8 +150,9 @@ impl Mapping for Working {
         };
         self.stored.task.set(state, parts);
         if let Some(mut context) = self.context.take() {
-            context.value = context.value.after(&outcome);
-            context.release().await?;
+            let paused = state.is_paused().then(|| self.stored.task.id.clone());
+            context.value = Context { place: context.value.place.after(&outcome), paused };
+            context.release(Change::new()).await?;
         }
         // The log served only those who subscribed while it ran.
         let key = self.visit.key(Stored::KIND, &self.stored.task.id);
@@ -160,10 +166,10 @@ impl Mapping for Working {
                 self.stored.task.artifacts.clear();
                 match error.kind() {
                     ErrorKind::LeaseLost => self.stored.cancel(),
-                    _ => self
-                        .stored
-                        .task
-                        .set(State::Failed, vec![Part::text(Fault::from(error).message)]),
+                    _ => {
+                        let why = Part::text(Fault::from(error).message);
+                        self.stored.task.set(State::Failed, vec![why]);
+                    }
                 }
             }
         }

@@ -15,6 +15,20 @@ pub(super) const CARD: &str = "/.well-known/agent-card.json";
 pub(super) const REQUESTS: &str = "requests";
 pub(super) const ANSWERS: &str = "answers";
 
+/// In protobuf JSON a field that is null is absent. What applications put in is left as it is.
+pub(super) fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Object(fields) => fields.retain(|name, field| {
+            if name != "data" && name != "metadata" {
+                drop_nulls(field);
+            }
+            !field.is_null()
+        }),
+        _ => {}
+    }
+}
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Task {
@@ -168,6 +182,14 @@ impl Task {
     pub(super) fn shortened(mut self, length: Option<usize>) -> Self {
         self.history.drain(..self.history.len().saturating_sub(length.unwrap_or(usize::MAX)));
         self
+    }
+}
+
+impl Artifact {
+    /// The bytes that it holds, roughly.
+    pub(super) fn size(&self) -> usize {
+        let length = |text: &Option<String>| text.as_ref().map_or(0, String::len);
+        self.parts.iter().map(|it| size_of::<Part>() + length(&it.words()) + length(&it.raw)).sum()
     }
 }
 

@@ -5,6 +5,7 @@
 
 use copilot_kit_core::{Input, Message, Result, Role, Run};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 use super::pause;
@@ -17,6 +18,9 @@ pub(super) struct History {
     pub(super) place: Place,
     /// The places between turns, oldest first.
     marks: Vec<Mark>,
+    /// The shared state as a paused turn has left it. The conversation has it only once that ends.
+    #[serde(default)]
+    pub(super) paused_state: Map<String, Value>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -28,8 +32,8 @@ struct Mark {
 }
 
 impl History {
-    pub(super) fn new(thread: &str) -> Self {
-        Self { place: Place::new(format!("ag-ui:{thread}")), marks: Vec::new() }
+    pub(super) fn new(place: Place) -> Self {
+        Self { place, marks: Vec::new(), paused_state: Map::new() }
     }
 
     /// The run for `said`, which holds the client's whole history, and that history's digest.
@@ -76,11 +80,16 @@ impl History {
     }
 
     /// Moves on to the end of a run for the history with the digest `sent`.
-    pub(super) fn advance(&mut self, sent: u64, outcome: &Outcome) {
+    pub(super) fn advance(&mut self, sent: u64, outcome: &Outcome, state: &Map<String, Value>) {
         self.place = self.place.after(outcome);
+        let has_acted = outcome.messages.iter().any(|it| it.role != Role::User);
         if matches!(outcome.ending, Ending::Done { .. }) {
             self.mark(sent);
+        } else if has_acted && self.place.is_between_turns() {
+            // The conversation keeps what a stopped turn did, and the client may take that back.
+            self.place = self.place.followed_by(&outcome.messages);
         }
+        self.paused_state = if self.place.pending.is_empty() { Map::new() } else { state.clone() };
     }
 
     fn mark(&mut self, digest: u64) {

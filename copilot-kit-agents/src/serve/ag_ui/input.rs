@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::serve::fault::Fault;
 use crate::serve::place::{ONLY_INLINE, Said, push_call, resent_call};
-use crate::serve::visit::{check_id, read_as};
+use crate::serve::visit::{MAX_MESSAGES, MAX_TOOLS, check_count, check_id, read_as};
 use crate::serve::without_nulls;
 
 #[derive(Deserialize)]
@@ -101,6 +101,8 @@ enum Source {
 impl RunInput {
     pub(super) fn read(body: &Value) -> Result<Self, Fault> {
         let input: Self = read_as("", body)?;
+        check_count("messages", input.messages.len(), MAX_MESSAGES)?;
+        check_count("tools", input.tools.as_ref().map_or(0, Vec::len), MAX_TOOLS)?;
         check_id("threadId", &input.thread_id).map(|()| input)
     }
 

@@ -14,7 +14,7 @@ use super::state::Shared;
 use crate::serve::fault::Fault;
 use crate::serve::job::Mapping;
 use crate::serve::record::Thread;
-use crate::serve::script::{Ending, Line, Outcome, called_tool, sources};
+use crate::serve::script::{Ending, Line, Outcome, sources};
 use crate::serve::{random_id, without_nulls};
 
 pub(super) struct Telling {
@@ -30,6 +30,8 @@ pub(super) struct Telling {
     speaking: HashMap<String, String>,
     /// The calls that wait for a result from the server.
     calls: Vec<ToolCall>,
+    /// By subagent, the call that runs it.
+    callers: HashMap<String, String>,
     frames: Vec<String>,
     last: Value,
 }
@@ -71,7 +73,7 @@ impl Telling {
         });
         let opening = [without_nulls(started)].into_iter().chain(state.opening());
         let frames = opening.map(|event| event.to_string()).collect();
-        let (thread, messages, (open, speaking, last)) =
+        let (thread, messages, (open, speaking, callers, last)) =
             (Some(thread), Messages::new(messages), Default::default());
         Self {
             thread_id,
@@ -83,6 +85,7 @@ impl Telling {
             open,
             speaking,
             calls,
+            callers,
             frames,
             last,
         }
@@ -214,19 +217,14 @@ impl Telling {
         }
     }
 
-    fn member(&mut self, agent: &str, path: &str, outer: Option<&str>) {
-        let own_steps = self
-            .open
-            .iter()
-            .rfind(|it| it.kind == Kind::Subagent && it.subagent.as_deref() == outer);
-        let own_steps = &path[own_steps.map_or(0, |it| it.id.len())..];
-        let Some(tool) = own_steps.rsplit('/').find_map(called_tool) else {
+    /// The outermost agent within a call is a subagent, and any other member is a step.
+    fn member(&mut self, agent: &str, path: &str, call: Option<String>, outer: Option<&str>) {
+        let outer_call = outer.and_then(|outer| self.callers.get(outer));
+        let Some(call) = call.filter(|call| Some(call) != outer_call) else {
             self.begin(Kind::Step, path, outer);
             return self
                 .emit(outer, json!({ "type": "STEP_STARTED", "stepName": step_name(path) }));
         };
-        let mut calls = self.calls.iter().filter(|call| call.name == tool);
-        let call = calls.next().filter(|_| calls.next().is_none()).map(|call| &call.id);
         let started = json!({
             "type": "SUBAGENT_STARTED",
             "name": agent,
@@ -236,11 +234,12 @@ impl Telling {
         let id = random_id();
         self.begin(Kind::Subagent, path, Some(&id));
         self.emit(Some(&id), without_nulls(started));
+        self.callers.insert(id, call);
     }
 }
 
 impl Mapping for Telling {
-    fn map(&mut self, Line { agent, path, kind }: Line) {
+    fn map(&mut self, Line { agent, path, within_call, kind }: Line) {
         let subagent = self.subagent_at(&path);
         let sub = subagent.as_deref();
         let custom =
@@ -272,7 +271,7 @@ impl Mapping for Telling {
                 let delta = self.state.set(&key, value);
                 self.emit_all(delta);
             }
-            EventKind::Started => self.member(&agent, &path, sub),
+            EventKind::Started => self.member(&agent, &path, within_call, sub),
             EventKind::Finished { error } => {
                 // Whether a subagent failed or only paused shows at the run's end.
                 let ends = |it: &Open| it.id == path && (it.kind == Kind::Step || error.is_none());
@@ -331,8 +330,8 @@ impl Mapping for Telling {
             Ending::Failed(fault) => error(fault.code, &fault.message),
         };
         if let Some(mut thread) = self.thread.take() {
-            thread.value.advance(self.sent, &outcome);
-            thread.release().await?;
+            thread.value.advance(self.sent, &outcome, &self.state.real);
+            thread.release(Change::new()).await?;
         }
         Ok(Change::new())
     }

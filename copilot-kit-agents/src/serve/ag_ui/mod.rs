@@ -37,7 +37,7 @@ pub struct ForwardedProps(pub Value);
 impl Server {
     /// AG-UI 1.0: `POST /ag-ui`.
     pub fn ag_ui(&self) -> Router {
-        self.router(Router::new().route("/ag-ui", post(run)), &[])
+        self.router(Router::new().route("/ag-ui", post(run)))
     }
 
     /// The keys of the conversation's state that an AG-UI client sees and sets. All others stay on
@@ -67,13 +67,14 @@ async fn run(visit: Visit, body: Bytes) -> Result<Response, Fault> {
     let input = RunInput::read(&read_json(&body)?)?;
     let (said, instructions) = input.said()?;
 
-    let new = || History::new(&input.thread_id);
+    let new = || History::new(visit.place("ag-ui", &input.thread_id));
     let mut thread = Thread::hold(&visit, visit.key(THREAD, &input.thread_id), new).await?;
     let (asked, waiting) = (said.input.clone(), thread.value.place.awaiting_approval());
     let (run, sent) = thread.value.go_on(&visit, said).await?;
 
     let conversation = visit.conversation(&thread.value.place.conversation);
-    let state = Shared::open(&visit.server.sharing, &input.state, &waiting, &conversation).await?;
+    let (sharing, paused) = (&visit.server.sharing, &thread.value.paused_state);
+    let state = Shared::open(sharing, &input.state, &waiting, paused, &conversation).await?;
     let run = instructions.into_iter().chain(input.context()).fold(run, Run::instructions);
     let run = state.apply(input.tools().fold(run, Run::tool));
     let run = run.value(ForwardedProps(input.forwarded_props.clone()));

@@ -25,25 +25,28 @@ pub(super) struct Prediction {
 pub(super) struct Shared {
     sharing: Sharing,
     /// The shared keys as the conversation has them.
-    real: Map<String, Value>,
+    pub(super) real: Map<String, Value>,
     /// The client's whole state, predictions included.
     shown: Map<String, Value>,
 }
 
 impl Shared {
-    /// Takes the client's values, and the stored ones for keys that it does not send. What it has
-    /// under a key that a call in `unapproved` predicted is only that prediction, and is not taken.
+    /// Takes the client's values, and for keys that it does not send those of a `paused` turn or the
+    /// stored ones. What it has under a key that a call in `unapproved` predicted is only that
+    /// prediction, and is not taken.
     pub(super) async fn open(
         sharing: &Sharing,
         sent: &Value,
         unapproved: &[ToolCall],
+        paused: &Map<String, Value>,
         conversation: &Conversation,
     ) -> Result<Self> {
         let shown = sent.as_object().cloned().unwrap_or_default();
         let mut shared = Self { sharing: sharing.clone(), real: Map::new(), shown };
         let predicted = Vec::from_iter(unapproved.iter().flat_map(|call| shared.predicted(call)));
         for key in &sharing.keys {
-            let value = match sent.get(key).filter(|_| predicted.iter().all(|(it, _)| it != key)) {
+            let given = sent.get(key).filter(|_| predicted.iter().all(|(it, _)| it != key));
+            let value = match given.or(paused.get(key)) {
                 Some(value) => value.clone(),
                 None => conversation.state(key).await?.unwrap_or_default(),
             };

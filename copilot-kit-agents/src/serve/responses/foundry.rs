@@ -15,6 +15,7 @@ use serde_json::json;
 use crate::serve::{Server, random_id};
 
 pub(super) const SESSION: &str = "x-agent-session-id";
+const READINESS: &str = "/readiness";
 const USER: &str = "x-agent-user-id";
 const REQUEST: &str = "x-request-id";
 const SERVER: &str = concat!("copilot-kit/", env!("CARGO_PKG_VERSION"));
@@ -29,9 +30,9 @@ const SERVER: &str = concat!("copilot-kit/", env!("CARGO_PKG_VERSION"));
 /// use copilot_kit_core::prelude::*;
 ///
 /// # #[tokio::main] async fn main() -> Result<()> {
-/// let (foundry, agent) = (Foundry::from_env()?, Copilot::start().await?.agent("Help."));
-/// foundry.bind().await?.serve(foundry.router(&Server::new(agent))).await?;
-/// # Ok(()) }
+/// let (foundry, server) = (Foundry::from_env()?, Server::new(Copilot::start().await?.agent("Help.")));
+/// server.serve(foundry.bind(&server).await?, foundry.router(&server)).await
+/// # }
 /// ```
 #[derive(Clone, Debug)]
 pub struct Foundry {
@@ -70,27 +71,29 @@ impl Foundry {
     }
 
     /// Listens on every address when hosted, and else on loopback.
-    pub async fn bind(&self) -> Result<Listener> {
+    pub async fn bind(&self, server: &Server) -> Result<Listener> {
         let address = if self.is_hosted { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST };
-        Guard::new().exposed().bind((address, self.port)).await
+        server.clone().guard(|guard| self.open(guard)).bind((address, self.port)).await
     }
 
     /// The routes. When hosted, the platform's user is the caller, unless `server` has its own
     /// [`identify`](Server::identify).
     pub fn router(&self, server: &Server) -> Router {
-        let mut server = self.keep_alive.into_iter().fold(server.clone(), Server::keep_alive);
-        if self.is_hosted {
-            server.guard = server.guard.exposed();
-            if server.identify.is_none() {
-                server = server.identify(async |headers: HeaderMap| match headers.get(USER) {
-                    Some(user) => user.to_str().map(Owner::user).or(Err(StatusCode::BAD_REQUEST)),
-                    None => Ok(Owner::default()),
-                });
-            }
+        let server = server.clone().guard(|guard| self.open(guard));
+        let mut server = self.keep_alive.into_iter().fold(server, Server::keep_alive);
+        if self.is_hosted && server.identify.is_none() {
+            server = server.identify(async |headers: HeaderMap| match headers.get(USER) {
+                Some(user) => user.to_str().map(Owner::user).or(Err(StatusCode::BAD_REQUEST)),
+                None => Ok(Owner::default()),
+            });
         }
         let readiness = get(async || Json(json!({ "status": "healthy" })));
-        let routes = server.responses().route("/readiness", readiness);
+        let routes = server.responses().route(READINESS, readiness);
         routes.route_layer(middleware::from_fn_with_state(self.clone(), add_headers))
+    }
+
+    fn open(&self, guard: Guard) -> Guard {
+        if self.is_hosted { guard.exposed() } else { guard }.public(READINESS)
     }
 }
 

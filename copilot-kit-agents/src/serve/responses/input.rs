@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::id;
 use crate::serve::fault::Fault;
 use crate::serve::place::{ONLY_INLINE, Place, Said, inline_file, push_call, resent_call};
-use crate::serve::visit::read_as;
+use crate::serve::visit::{MAX_MESSAGES, check_count, read_as};
 
 /// Before the id of a request for approval, in its item's id.
 pub(super) const APPROVAL: &str = "mcpr_";
@@ -62,6 +62,7 @@ impl Items {
             Value::Array(items) if items.iter().all(Value::is_object) => items,
             _ => return Err(Fault::at("input", "it must be a string or a list of items")),
         };
+        check_count("input", listed.len(), MAX_MESSAGES)?;
         let (mut messages, mut instructions, mut answers) = (Vec::new(), Vec::new(), Vec::new());
         for (index, item) in listed.iter_mut().enumerate() {
             let at = format!("input[{index}]");

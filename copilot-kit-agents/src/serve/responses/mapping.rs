@@ -7,7 +7,7 @@ use copilot_kit_core::{Need, Request, Result, Usage};
 use serde_json::{Value, json};
 
 use super::output::Writer;
-use super::stored::{Stored, member};
+use super::stored::{Stored, leave, member};
 use crate::serve::fault::Fault;
 use crate::serve::job::Mapping;
 use crate::serve::place::Place;
@@ -19,6 +19,8 @@ use crate::serve::work::Work;
 pub(super) struct Answering {
     pub(super) visit: Visit,
     pub(super) id: String,
+    /// Whether the client has the id before the run ends.
+    pub(super) is_id_known: bool,
     pub(super) stored: Stored,
     /// Where the run started.
     pub(super) start: Place,
@@ -33,9 +35,7 @@ impl Answering {
     pub(super) fn into_reply(self) -> Response {
         let Some(fault) = self.fault else { return Json(self.stored.response).into_response() };
         // OpenAI's clients try again by themselves, which would run the tools twice.
-        let mut items = self.stored.response["output"].as_array().into_iter().flatten();
-        let has_acted = items.any(|item| item["type"] == "function_call_output");
-        (has_acted.then_some([("x-should-retry", "false")]), fault).into_response()
+        (self.writer.has_acted.then_some([("x-should-retry", "false")]), fault).into_response()
     }
 
     fn fail(&mut self, fault: Fault) {
@@ -98,29 +98,35 @@ impl Mapping for Answering {
 
     async fn close(&mut self, outcome: Outcome) -> Result<Change> {
         self.report(&outcome);
-        let (visit, place, mut change) = (&self.visit, self.start.after(&outcome), Change::new());
+        let (visit, mut place) = (&self.visit, self.start.after(&outcome));
         if let Some(mut thread) = self.thread.take() {
             thread.value = place.clone();
-            thread.release().await?;
-            change = change.put(member(visit, &place, "named"), "", None);
+            thread.release(Change::new().put(member(visit, &place, "named"), "", None)).await?;
         }
         let is_background = self.stored.response["background"] == true;
-        self.stored.place = match &outcome.ending {
-            // `Copilot::forget` cancels runs, and only a background one is fenced by a lease.
-            Ending::Failed(fault) if fault.code == "cancelled" && !is_background => {
-                return Ok(Change::new());
-            }
-            Ending::Failed(_) | Ending::Cancelled => place.followed_by(&outcome.messages),
-            _ => place,
-        };
-        if self.stored.response["store"] == false {
-            return Ok(change);
+        // `Copilot::forget` cancels runs, and only a background one is fenced by a lease.
+        let is_forgotten = self.fault.as_ref().is_some_and(|fault| fault.code == "cancelled")
+            && !is_background
+            && !visit.server.is_stopping();
+        if self.stored.response["store"] == false || is_forgotten {
+            return Ok(Change::new());
+        }
+        // No one could ever read it or delete it, and it would keep its conversation for good.
+        if !self.is_id_known
+            && (self.fault.is_some() || matches!(outcome.ending, Ending::Cancelled))
+        {
+            return leave(visit, &place, &self.id, Change::new()).await.map(|()| Change::new());
+        }
+        if matches!(outcome.ending, Ending::Failed(_) | Ending::Cancelled) {
+            place = self.start.followed_by(&outcome.messages);
         }
         let key = visit.key(Stored::KIND, &self.id);
+        let mut change = Change::new().put(member(visit, &place, &self.id), "", None);
         if !is_background {
             change = change.expect(key.clone(), None);
         }
-        put(change.put(member(visit, &self.stored.place, &self.id), "", None), key, &self.stored)
+        self.stored.place = place;
+        put(change, key, &self.stored)
     }
 
     fn finish(&mut self, stored: Result<()>) {

@@ -33,6 +33,7 @@ use super::visit::{Visit, read_json};
 use super::work::Work;
 use super::{Server, random_id};
 
+const PROTOCOL: &str = "responses";
 const CONVERSATION: &str = "response-conversation";
 
 impl Server {
@@ -43,7 +44,7 @@ impl Server {
             .route("/responses/{response_id}", get(stored::retrieve).delete(stored::delete))
             .route("/responses/{response_id}/cancel", post(stored::cancel))
             .route("/responses/{response_id}/input_items", get(stored::input_items));
-        self.router(routes, &[])
+        self.router(routes)
     }
 
     /// The models that a Responses request may choose by its `model`. Any other name stands for
@@ -57,7 +58,10 @@ impl Server {
 async fn create(visit: Visit, headers: HeaderMap, body: Bytes) -> Result<Response, Fault> {
     let (ticket, platform) = (visit.server.admit()?, visit.values.get::<Foundry>());
     let mut request = Create::read(read_json(&body)?, platform.is_some())?;
-    let id = choose_id(&visit, &headers, &request).await?;
+    let chosen = chosen_id(&visit, &headers, &request).await?;
+    let is_id_known = chosen.is_some() || request.stream || request.background;
+    let relative = request.previous_response_id.as_deref().or(request.conversation());
+    let id = chosen.unwrap_or_else(|| id::mint(relative));
     let (items, output) = (Items::read(request.input.take(), &id)?, request.output()?);
     let Start { run, place, thread, session } = start(&visit, &request, &items, &id).await?;
 
@@ -95,6 +99,7 @@ async fn create(visit: Visit, headers: HeaderMap, body: Bytes) -> Result<Respons
     let answering = Answering {
         visit: visit.clone(),
         id: id.clone(),
+        is_id_known,
         stored,
         start: place,
         thread,
@@ -117,15 +122,20 @@ async fn create(visit: Visit, headers: HeaderMap, body: Bytes) -> Result<Respons
     Ok(reply)
 }
 
-async fn choose_id(visit: &Visit, headers: &HeaderMap, request: &Create) -> Result<String, Fault> {
+/// The id that the client wants for the response.
+async fn chosen_id(
+    visit: &Visit,
+    headers: &HeaderMap,
+    request: &Create,
+) -> Result<Option<String>, Fault> {
     let header = headers.get("x-agent-response-id").map(|it| it.to_str().unwrap_or_default());
     let Some(id) = header.or(request.response_id.as_deref()) else {
-        return Ok(id::mint(request.previous_response_id.as_deref().or(request.conversation())));
+        return Ok(None);
     };
     id::check("response_id", id)?;
     match visit.store.get(&visit.key(Stored::KIND, id)).await? {
         Some(_) => Err(ErrorKind::AlreadyExists(format!("the response `{id}`")).into()),
-        None => Ok(id.into()),
+        None => Ok(Some(id.into())),
     }
 }
 
@@ -140,7 +150,7 @@ struct Start {
 /// Finds what the request follows: a named conversation, an earlier response, or nothing.
 async fn start(visit: &Visit, request: &Create, items: &Items, id: &str) -> Result<Start, Fault> {
     if let Some(name) = request.conversation() {
-        let new = || Place::new(format!("responses:{name}"));
+        let new = || visit.place(PROTOCOL, name);
         let thread = Thread::hold(visit, visit.key(CONVERSATION, name), new).await?;
         let mut place = thread.value.clone();
         items.arrive_at(&mut place)?;
@@ -149,7 +159,7 @@ async fn start(visit: &Visit, request: &Create, items: &Items, id: &str) -> Resu
     }
 
     let (mut place, previous) = match &request.previous_response_id {
-        None => (Place::new(format!("responses:{}", random_id())), None),
+        None => (visit.place(PROTOCOL, &random_id()), None),
         Some(previous) => {
             let at_param =
                 |error| Fault { param: Some("previous_response_id".into()), ..Fault::from(error) };
@@ -167,6 +177,7 @@ async fn start(visit: &Visit, request: &Create, items: &Items, id: &str) -> Resu
         }
         visit.once(&place, &items.said).await?
     } else if let Some(run) = visit.resume(&place, &items.said).await? {
+        visit.store.apply(Change::new().put(member(visit, &place, id), "", None)).await?;
         run
     } else {
         let is_newest = match &previous {

@@ -28,6 +28,8 @@ pub(super) struct Writer {
     pub(super) items: Vec<Value>,
     pub(super) frames: Vec<String>,
     pub(super) sequence: u64,
+    /// Whether a tool may have run.
+    pub(super) has_acted: bool,
     open: Vec<Draft>,
     /// The agent's own calls. Each is shown with its result, or the client would run it.
     calls: HashMap<String, ToolCall>,
@@ -56,6 +58,8 @@ impl Writer {
     }
 
     pub(super) fn map(&mut self, line: Line) {
+        self.has_acted |=
+            matches!(line.kind, EventKind::ToolCall { .. } | EventKind::ToolResult { .. });
         if line.is_inside_tool() {
             return;
         }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::id;
 use crate::serve::fault::Fault;
-use crate::serve::visit::{check_id, read_as};
+use crate::serve::visit::{MAX_TOOLS, check_count, check_id, read_as};
 
 /// Hints on cost, caching and reporting. The answer is the same without them.
 const HARMLESS: [&str; 8] = [
@@ -146,6 +146,7 @@ impl Create {
             let limits = "at most 16 pairs, with keys of 64 characters and values of 512";
             return Err(Fault::at("metadata", limits));
         }
+        check_count("tools", self.tools.len(), MAX_TOOLS)?;
         let mut names = HashSet::new();
         if !self.tools.iter().all(|Function::Function { name, .. }| names.insert(name)) {
             return Err(Fault::at("tools", "two tools have the same name"));

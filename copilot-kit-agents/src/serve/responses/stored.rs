@@ -4,6 +4,7 @@ use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query};
 use axum::response::{IntoResponse, Response};
+use copilot_kit_core::Result;
 use copilot_kit_core::store::{Change, Key, Owners};
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
@@ -67,6 +68,18 @@ impl Work for Stored {
 
 pub(super) fn member(visit: &Visit, place: &Place, name: &str) -> Key {
     visit.key(MEMBER, &format!("{}/{name}", place.conversation))
+}
+
+/// Applies `change`, and takes the response `id` out of the conversation at `place`, which is deleted
+/// if nothing else needs it.
+pub(super) async fn leave(visit: &Visit, place: &Place, id: &str, change: Change) -> Result<()> {
+    visit.store.apply(change.delete(member(visit, place, id))).await?;
+    let (owners, first) = (Owners::Exactly(visit.owner.clone()), member(visit, place, ""));
+    let next = visit.store.list(&owners, &first.kind, Some(&first), 1).await?;
+    if !next.iter().any(|record| record.key.id.starts_with(&first.id)) {
+        visit.conversation(&place.conversation).delete().await?;
+    }
+    Ok(())
 }
 
 /// By name, since the router may be nested under a path with parameters of its own.
@@ -145,14 +158,8 @@ pub(super) async fn delete(
     if stored.is_running() {
         return Err(Fault::invalid("the response is still running: cancel it first"));
     }
-    let (own, first) = (member(&visit, &stored.place, id), member(&visit, &stored.place, ""));
-    let keys = [visit.key(Stored::KIND, id), visit.key(CONTINUED, id), own];
-    visit.store.apply(keys.into_iter().fold(Change::new(), Change::delete)).await?;
-    let next =
-        visit.store.list(&Owners::Exactly(visit.owner.clone()), MEMBER, Some(&first), 1).await?;
-    if !next.iter().any(|record| record.key.id.starts_with(&first.id)) {
-        visit.conversation(&stored.place.conversation).delete().await?;
-    }
+    let records = Change::new().delete(visit.key(Stored::KIND, id));
+    leave(&visit, &stored.place, id, records.delete(visit.key(CONTINUED, id))).await?;
     Ok(Json(json!({ "id": id, "object": "response", "deleted": true })))
 }
 

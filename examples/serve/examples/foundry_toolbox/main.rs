@@ -6,7 +6,6 @@
 //! `--install-runtime` only installs the runtime, for building an image.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use axum::extract::Request;
 use axum::middleware::{from_fn, map_request};
@@ -14,9 +13,6 @@ use copilot_kit_agents::serve::{Foundry, Server};
 use copilot_kit_core::prelude::*;
 use copilot_kit_mcp::{CallId, Toolbox};
 use examples_telemetry::{KeyValue, Telemetry};
-
-/// How long running responses get after SIGTERM.
-const GRACE: Duration = Duration::from_secs(10);
 
 fn main() -> Result<()> {
     // Before any thread starts, since it changes the environment.
@@ -50,13 +46,9 @@ async fn run() -> Result<()> {
         .layer(from_fn(examples_telemetry::trace));
     let app = app.route("/health", axum::routing::get(async || "Healthy"));
 
-    let (listener, stop) = (foundry.bind().await?, copilot_kit_core::stop_signal()?);
+    let listener = foundry.bind(&server).await?;
     eprintln!("Listening on http://{}", listener.address());
-    let drained = async {
-        stop.await;
-        server.shutdown(GRACE).await;
-    };
-    listener.serve_until(app, drained).await?;
+    server.serve(listener, app).await?;
     telemetry.shutdown().await;
     Ok(())
 }
