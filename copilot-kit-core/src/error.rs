@@ -195,12 +195,6 @@ impl Error {
         matches!(self.kind(), ErrorKind::Paused { .. })
     }
 
-    /// Whether a tool call that ends in this is to be resumed, and not reported to the model, which
-    /// might make it afresh and so repeat its side effects.
-    pub(crate) fn leaves_call_open(&self) -> bool {
-        matches!(self.kind(), ErrorKind::Paused { .. } | ErrorKind::Incompatible(_))
-    }
-
     /// The first error of type `E` among the causes.
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
         match self.kind() {

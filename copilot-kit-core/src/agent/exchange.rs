@@ -72,7 +72,7 @@ impl Turn {
                     signal => self.on(signal, session, exchange).await?,
                 },
                 Some((call, outcome)) = exchange.round.next() => match outcome {
-                    Err(error) if error.leaves_call_open() => {
+                    Err(error) if self.cx.is_stopped_by(&error) => {
                         // The other calls of the round still run, now without the runtime.
                         return std::mem::take(&mut exchange.round).finish(self).await.and(Err(error));
                     }

@@ -70,7 +70,7 @@ impl Round {
         let mut end = Ok(());
         while let Some((call, outcome)) = self.next().await {
             match outcome {
-                Err(error) if error.leaves_call_open() => end = Err(error),
+                Err(error) if turn.cx.is_stopped_by(&error) => end = Err(error),
                 outcome => _ = turn.add_outcome(&call, outcome).await?,
             }
         }

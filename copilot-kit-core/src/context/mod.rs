@@ -15,7 +15,7 @@ use crate::conversation::Journal;
 use crate::digest::Digest;
 use crate::session::{Pool, Thread};
 use crate::{
-    Answer, Budget, Callback, ErrorKind, Event, EventKind, Output, Owner, Provider, Request,
+    Answer, Budget, Callback, Error, ErrorKind, Event, EventKind, Output, Owner, Provider, Request,
     Result, Scope, Tool, Transcript, Usage,
 };
 
@@ -165,6 +165,19 @@ impl Context {
             Err(ErrorKind::BudgetSpent.into())
         } else {
             Ok(())
+        }
+    }
+
+    /// Whether an error concerns the whole run, and not only the member or tool that it came from.
+    /// Pass such an error on: the run then resumes where it was, and repeats no side effect.
+    pub fn is_stopped_by(&self, error: &Error) -> bool {
+        use ErrorKind::{BudgetSpent, Cancelled, Incompatible, LeaseLost, Paused, ShuttingDown};
+        match error.kind() {
+            Paused { .. } | Incompatible(_) | LeaseLost | ShuttingDown => true,
+            // These may be the member's own.
+            Cancelled => self.cancellation.is_cancelled(),
+            BudgetSpent => self.check_budget().is_err(),
+            _ => false,
         }
     }
 
