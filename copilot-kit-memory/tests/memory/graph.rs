@@ -4,6 +4,7 @@ use copilot_kit_core::prelude::*;
 use copilot_kit_core::store::MemoryStore;
 use copilot_kit_core::testing::{ScriptedModel, Step};
 use copilot_kit_memory::{Entity, Fact, Graph, NewFact, Query, Timestamp, time};
+use jiff::ToSpan;
 
 use crate::support::{Place, model, on_every_store, statement, tasks};
 
@@ -167,5 +168,18 @@ async fn corrections_keep_what_was_believed() -> Result<()> {
         assert!(known.correct(&right.id, bad).await.is_err());
     }
     assert_eq!(known.export().await?, before);
+    Ok(())
+}
+
+#[tokio::test]
+async fn ten_years_of_daily_snapshots_are_one_fact() -> Result<()> {
+    let (known, start) = (graph().shared(), time("2010")?);
+    let stage =
+        |name, hours: i64| NewFact::value("Deal 7", "stage", name).since(start + hours.hours());
+    known.add_all((0..3650).map(|day| stage("offer", day * 24))).await?;
+    assert_eq!(objects(known.timeline("Deal 7")).await, ["offer"]);
+    let late = known.add(stage("on hold", 1000 * 24 + 12)).await?;
+    assert_eq!(late.valid_to, Some(start + (1001 * 24).hours()), "up to the next snapshot");
+    assert_eq!(objects(known.timeline("Deal 7")).await, ["offer", "on hold", "offer"]);
     Ok(())
 }
