@@ -11,10 +11,11 @@ import tempfile
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
-from statistics import median_low
+from statistics import median, quantiles
 from typing import Any
 
 Figures = dict[str, Any]
+Runs = dict[str, list[Any]]
 
 
 def call(*command: object) -> Figures:
@@ -24,35 +25,36 @@ def call(*command: object) -> Figures:
 
 
 def ours(*arguments: object) -> Figures:
-    return call(os.environ["BENCH_RAG"], *arguments)
+    return call("target/release/bench-rag", *arguments)
 
 
 def peer(*arguments: object) -> Figures:
     return call(sys.executable, Path(__file__).with_name("peers.py"), *arguments)
 
 
-def in_turn(rounds: int, *sides: Callable[[], Figures]) -> list[Figures]:
-    """Each side's median figures over interleaved runs."""
+def in_turn(rounds: int, *sides: Callable[[], Figures]) -> list[Runs]:
+    """Each side's figures over interleaved runs."""
     runs = zip(*([side() for side in sides] for _ in range(rounds)), strict=True)
-    return [{key: median_low(run[key] for run in side) for key in side[0]} for side in runs]
+    return [{key: [run[key] for run in side] for key in side[0]} for side in runs]
 
 
 def row(*cells: str) -> None:
-    """What, ours, the peer, theirs and the ratio. The table's spread and target stay empty."""
-    print("| " + " | ".join(cells) + " | | |", flush=True)
+    """What, ours, the peer, theirs, the ratio, its spread and the target."""
+    print("| " + " | ".join(cells) + " |", flush=True)
 
 
-def ratio(what: str, unit: str, mine: float, name: str, theirs: float, less: bool = False) -> None:
-    def show(value: float) -> str:
-        return f"{value:,.{0 if value >= 100 else 1}f} {unit}"
+def compare(
+    what: str, unit: str, mine: list[float], name: str, theirs: list[float], target: str
+) -> None:
+    """A row as the other benchmarks print it. The samples are costs, unless they are rates."""
 
-    row(
-        what,
-        show(mine),
-        name,
-        show(theirs),
-        f"{theirs / mine if less else mine / theirs:.2f}x",
-    )
+    def show(samples: list[float]) -> str:
+        value = median(samples)
+        return f"{value:,.{0 if value >= 100 else 2}f} {unit}"
+
+    ratios = [a / b if unit == "/s" else b / a for a, b in zip(mine, theirs, strict=True)]
+    low, middle, high = quantiles(ratios, method="inclusive") if ratios[1:] else ratios * 3
+    row(what, show(mine), name, show(theirs), f"{middle:.2f}x", f"{low:.2f} to {high:.2f}", target)
 
 
 def keywords(corpus: Path, count: int, rounds: int) -> None:
@@ -62,39 +64,24 @@ def keywords(corpus: Path, count: int, rounds: int) -> None:
         lambda: peer("bm25s", corpus, count),
         lambda: peer("tantivy", corpus, count),
     )
-    size = f"{int(mine['added']):,} passages"
-    for name, theirs in [("bm25s", bm25s), ("tantivy", tantivy)]:
-        ratio(
-            f"Keyword indexing, {size}",
-            "s",
-            mine["seconds"],
-            name,
-            theirs["seconds"],
-            True,
-        )
-        ratio(f"Peak memory, {size}", "MiB", mine["mib"], name, theirs["mib"], True)
-        ratio(f"Keyword queries, {size}", "/s", mine["qps"], name, theirs["qps"])
+    size = f"{mine['added'][0]:,} passages"
+    for what, key, unit, targets in [
+        ("Keyword indexing", "seconds", "s", ("3x", "")),
+        ("Peak memory of indexing", "mib", "MiB", ("8x", "")),
+        ("Keyword queries", "qps", "/s", ("", "1.5x")),
+    ]:
+        compare(f"{what}, {size}", unit, mine[key], "bm25s", bm25s[key], targets[0])
+        compare(f"{what}, {size}", unit, mine[key], "tantivy from Python", tantivy[key], targets[1])
 
 
 def embed(corpus: Path, rounds: int) -> None:
     mine, onnx = in_turn(
         rounds, lambda: ours("embed", corpus, 300), lambda: peer("onnx", corpus, 300)
     )
-    what = f"Embedding passages (a 5 ms timer waited at most {mine['stall_ms']:.0f} ms)"
-    ratio(
-        what,
-        "/s",
-        mine["per_second"],
-        "ONNX Runtime, all cores on each text",
-        onnx["shared"],
-    )
-    ratio(
-        "Embedding passages",
-        "/s",
-        mine["per_second"],
-        "ONNX Runtime, a text on each core",
-        onnx["separate"],
-    )
+    what = f"Embedding passages (a 5 ms timer waited at most {max(mine['stall_ms']):.0f} ms)"
+    rate = mine["per_second"]
+    compare(what, "/s", rate, "ONNX Runtime, all cores on each text", onnx["shared"], "1.4x")
+    compare(what, "/s", rate, "ONNX Runtime, a text on each core", onnx["separate"], "")
 
 
 def hybrid(corpus: Path, count: int, rounds: int, scratch: Path) -> None:
@@ -105,33 +92,22 @@ def hybrid(corpus: Path, count: int, rounds: int, scratch: Path) -> None:
         lambda: ours("hybrid", corpus, count, vectors),
         lambda: peer("lancedb", corpus, count, vectors),
     )
-    what = f"Hybrid query, {count:,} passages ({mine['recall']:.1%} of the exact top 10)"
-    ratio(
-        what,
-        "ms",
-        mine["ms"],
-        f"LanceDB ({lance['index']}; {lance['recall']:.1%})",
-        lance["ms"],
-        True,
-    )
+    what = f"Hybrid query, {count:,} passages ({min(mine['recall']):.1%} of the exact top 10)"
+    name = f"LanceDB ({lance['index'][0]}; {lance['recall'][0]:.1%})"
+    compare(what, "ms", mine["ms"], name, lance["ms"], "2x")
 
 
 def sync(corpus: Path, count: int) -> None:
     passes = ours("sync", corpus, count)
     first, again = passes["first"]["seconds"], passes["again"]["seconds"]
     what = f"Syncing {count:,} unchanged files ({passes['again']['embedded']} passages embedded)"
-    row(what, f"{again:.2f} s", "the first sync", f"{first:.0f} s", f"{again / first:.2%}")
+    compare(what, "s", [again], "our first sync", [first], "50x")
 
 
 def quality(folder: Path) -> None:
     scores = {mode: f"{both['ndcg']:.3f}" for mode, both in ours("quality", folder).items()}
-    row(
-        f"nDCG@10, {folder.name}",
-        scores["hybrid"],
-        "keywords, vectors",
-        f"{scores['keywords']}, {scores['vectors']}",
-        "",
-    )
+    parts = f"{scores['keywords']}, {scores['vectors']}"
+    row(f"nDCG@10, {folder.name}", scores["hybrid"], "our keywords, vectors", parts, "", "", "")
 
 
 def crate_passages() -> Iterator[str]:

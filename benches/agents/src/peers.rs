@@ -20,7 +20,7 @@ pub(crate) struct Framework {
 
 impl Framework {
     pub(crate) fn start(url: &str, runtime: &Path, home: &Path) -> Result<Self> {
-        let mut command = Command::new(std::env::var_os("PYTHON").unwrap_or("python3".into()));
+        let mut command = Command::new("python");
         command
             .args([concat!(env!("CARGO_MANIFEST_DIR"), "/peer.py"), url])
             .env("COPILOT_CLI_PATH", runtime);

@@ -57,21 +57,29 @@ pub(crate) async fn start() -> Result<()> {
     Ok(())
 }
 
+/// The growth of each process while conversations take one turn each and then idle: first over
+/// those whose sessions all stay live, and then well past the caps on sessions.
 pub(crate) async fn idle_conversations(url: &str) -> Result<()> {
+    const MARKS: [u32; 4] = [0, 30, 180, 2000];
     let (ours, theirs) = (ChatApi::start(url).await?, Framework::start(url, false).await?);
-    let growth = async |side: &dyn Side, pid| {
-        let mut marks = Vec::new();
-        for chats in [0..30, 30..180] {
-            for n in chats {
+    let measure = async |side: &dyn Side, pid| {
+        let mut sizes = Vec::new();
+        for span in MARKS.windows(2) {
+            for n in span[0]..span[1] {
                 side.turns(&[format!("plain-{n}")], "hi").await?;
             }
-            marks.push(resident(pid));
+            sizes.push(resident(pid));
         }
-        Ok::<_, Error>([(marks[1] - marks[0]) / 150.0])
+        Ok::<_, Error>(sizes)
     };
-    let (ours, theirs) =
-        (growth(&ours, ours.server.child.id()).await?, growth(&theirs, theirs.process.id()).await?);
-    row("Memory per idle conversation", "KiB", &ours, "Agent Framework", &theirs, "4x");
+    let ours = measure(&ours, ours.server.child.id()).await?;
+    let theirs = measure(&theirs, theirs.process.id()).await?;
+    for end in 1..ours.len() {
+        let count = MARKS[end + 1];
+        let each = |sizes: &[f64]| [(sizes[end] - sizes[0]) / f64::from(count - MARKS[1])];
+        let what = format!("Memory per idle conversation, up to {count}");
+        row(&what, "KiB", &each(&ours), "Agent Framework", &each(&theirs), "4x");
+    }
     Ok(())
 }
 

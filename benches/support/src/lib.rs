@@ -28,7 +28,7 @@ pub async fn millis<T>(work: impl IntoFuture<Output = Result<T>>) -> Result<f64>
     work.await.map(|_| start.elapsed().as_secs_f64() * 1e3)
 }
 
-/// The middle one of the samples.
+/// The middle of the samples.
 pub fn median(samples: &[f64]) -> f64 {
     quantile(samples, 0.5)
 }
@@ -36,7 +36,9 @@ pub fn median(samples: &[f64]) -> f64 {
 fn quantile(samples: &[f64], share: f64) -> f64 {
     let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);
-    sorted.get(((sorted.len() as f64 - 1.0) * share).round() as usize).copied().unwrap_or(f64::NAN)
+    let place = (sorted.len() as f64 - 1.0) * share;
+    let at = |place: f64| sorted.get(place as usize).copied().unwrap_or(f64::NAN);
+    at(place.floor()) + (at(place.ceil()) - at(place.floor())) * place.fract()
 }
 
 /// Prints a row of the table, from samples of a cost such as time that were taken in turn.
