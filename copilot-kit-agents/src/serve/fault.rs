@@ -47,23 +47,11 @@ impl From<&Error> for Fault {
             }
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        // These quote other programs, which can name hosts, accounts, paths and queries.
-        let failed = |what: &str| Some(format!("{what} failed; the server's log has the cause"));
-        let hidden = match error.kind() {
-            Component { name, .. } => failed(name),
-            Unavailable { service, .. } => failed(service),
-            Runtime { .. } | RuntimeNotFound { .. } => failed("the runtime"),
-            Model { .. } | UnknownModel { .. } | CredentialRefused { .. } => failed("the model"),
-            Other(_) => failed("the agent"),
-            RateLimited { .. } => Some("the model's rate limit was hit: try again later".into()),
-            QuotaSpent { .. } => Some("the model's quota is spent".into()),
-            ContextFull { .. } => Some("the request is too large for the model: send less".into()),
-            _ => None,
-        };
-        if status.is_server_error() || hidden.is_some() {
+        let message = error.public_message();
+        if status.is_server_error() || message != error.to_string() {
             tracing::warn!(code = error.code(), %error, "a request failed");
         }
-        Self::new(status, error.code(), hidden.unwrap_or_else(|| error.to_string()))
+        Self::new(status, error.code(), message)
     }
 }
 

@@ -8,9 +8,9 @@ use futures::{Stream, StreamExt, stream};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 
+use super::runs::Ticket;
 use super::script::{Line, Outcome, Script};
 use super::visit::Visit;
 use super::work::Claim;
@@ -43,14 +43,14 @@ pub(super) struct Job<M> {
     reader: Option<mpsc::Sender<Vec<String>>>,
     /// Cancelled when the client hangs up or cancels.
     called_off: CancellationToken,
-    _ticket: TaskTrackerToken,
+    _ticket: Ticket,
 }
 
 impl<M: Mapping> Job<M> {
     /// `asked` is the run's input. If it `is_quiet`, the mapping is shown no text but the answer.
     pub(super) fn new(
         visit: Visit,
-        ticket: TaskTrackerToken,
+        ticket: Ticket,
         mapping: M,
         asked: Input,
         is_quiet: bool,

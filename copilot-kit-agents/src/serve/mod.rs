@@ -20,6 +20,7 @@ mod place;
 mod record;
 #[cfg(feature = "responses")]
 mod responses;
+mod runs;
 mod script;
 mod server;
 mod visit;

@@ -12,15 +12,14 @@ use axum::http::request::Parts;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use copilot_kit_core::store::Key;
-use copilot_kit_core::{AgentPattern, Copilot, ErrorKind, Guard, Listener, Result, stop_signal};
+use copilot_kit_core::{AgentPattern, Copilot, Guard, Listener, Owner, Result, stop_signal};
 use futures::future::BoxFuture;
 use futures::{FutureExt, Stream};
 use parking_lot::Mutex;
-use tokio_util::task::TaskTracker;
-use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::Caller;
 use super::fault::Fault;
+use super::runs::{Runs, Ticket};
 use super::work::Live;
 
 /// How long running work gets after the signal to stop.
@@ -61,7 +60,7 @@ pub struct Server {
     pub(super) keep_alive: Duration,
     max_runs: usize,
     copilot: Arc<OnceLock<Copilot>>,
-    runs: TaskTracker,
+    runs: Runs,
     /// The work that runs in this process.
     pub(super) live: Arc<Mutex<HashMap<Key, Arc<Live>>>>,
     #[cfg(feature = "responses")]
@@ -89,7 +88,7 @@ impl Server {
             guard: Guard::new(),
             keep_alive: Duration::from_secs(15),
             max_runs: 1024,
-            runs: TaskTracker::new(),
+            runs: Runs::default(),
             live: Arc::default(),
             #[cfg(feature = "responses")]
             models: Vec::new(),
@@ -111,7 +110,7 @@ impl Server {
     }
 
     /// Tells who calls. `hook` takes an axum extractor, or a tuple of them, and returns an
-    /// [`Owner`](copilot_kit_core::Owner) or a [`Caller`], or the status
+    /// [`Owner`] or a [`Caller`], or the status
     /// to refuse the request with.
     ///
     /// Responses, threads and tasks are found only by the owner that made them.
@@ -142,6 +141,8 @@ impl Server {
     }
 
     /// The most runs at once, waiting ones included. Further ones get 429. The default is 1,024.
+    ///
+    /// An [identified](Self::identify) caller gets at most half of what the others leave.
     pub fn max_runs(self, max_runs: usize) -> Self {
         Self { max_runs, ..self }
     }
@@ -173,12 +174,12 @@ impl Server {
     /// Answers new runs with 503, lets running ones end until `deadline` has passed, stores the
     /// rest as failed, and [shuts down](Copilot::shutdown) its `Copilot`.
     pub async fn shutdown(&self, deadline: Duration) {
-        self.runs.close();
-        _ = tokio::time::timeout(deadline, self.runs.wait()).await;
+        self.runs.all.close();
+        _ = tokio::time::timeout(deadline, self.runs.all.wait()).await;
         if let Some(copilot) = self.copilot.get() {
             copilot.shutdown(Duration::ZERO).await;
         }
-        _ = tokio::time::timeout(Duration::from_secs(2), self.runs.wait()).await;
+        _ = tokio::time::timeout(Duration::from_secs(2), self.runs.all.wait()).await;
     }
 
     pub(super) fn host(&self) -> Result<&Copilot> {
@@ -190,20 +191,11 @@ impl Server {
     }
 
     pub(super) fn is_stopping(&self) -> bool {
-        self.runs.is_closed()
+        self.runs.all.is_closed()
     }
 
-    /// A run's place among [`max_runs`](Self::max_runs).
-    pub(super) fn admit(&self) -> Result<TaskTrackerToken, Fault> {
-        let ticket = self.runs.token();
-        if self.is_stopping() {
-            return Err(ErrorKind::ShuttingDown.into());
-        }
-        if self.runs.len() > self.max_runs {
-            let message = format!("{} runs are under way: try again later", self.max_runs);
-            return Err(Fault::new(StatusCode::TOO_MANY_REQUESTS, "too_many_runs", message));
-        }
-        Ok(ticket)
+    pub(super) fn admit(&self, owner: &Owner) -> Result<Ticket, Fault> {
+        self.runs.admit(owner, self.max_runs)
     }
 
     /// Puts the guard before `routes`.

@@ -78,14 +78,15 @@ async fn shutdown_refuses_new_runs_and_fails_those_that_do_not_end() {
     let server = desk.server().max_runs(2);
     let api = Api::of(&server).await;
     let running = api.respond(json!({ "input": "stall", "background": true })).await;
-    let streamed = api.post("/responses", json!({ "input": "stall", "stream": true })).await;
+    let ann = api.with("user", "ann");
+    let streamed = ann.post("/responses", json!({ "input": "stall", "stream": true })).await;
     refusal(api.post("/responses", json!({ "input": "hi" })).await, 429).await;
     desk.until_replies_open(2).await;
     server.shutdown(Duration::from_millis(50)).await;
     refusal(api.post("/responses", json!({ "input": "hi", "stream": true })).await, 503).await;
     until(async || ok(api.get(&path(&running)).await).await["status"] == "failed").await;
     let last = all(streamed).await.pop().unwrap();
-    assert_eq!(ok(api.get(&path(&last["response"])).await).await["status"], "failed");
+    assert_eq!(ok(ann.get(&path(&last["response"])).await).await["status"], "failed");
 }
 
 #[tokio::test]

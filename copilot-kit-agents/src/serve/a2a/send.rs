@@ -36,7 +36,7 @@ pub(super) struct Configuration {
 impl Sending {
     /// Stores the task as working, and returns it with what runs it.
     pub(super) async fn accept(&self, visit: &Visit) -> Result<(Task, Job<Working>, Run), Failure> {
-        let (ticket, mut message) = (visit.server.admit()?, self.message.clone());
+        let (ticket, mut message) = (visit.server.admit(&visit.owner)?, self.message.clone());
         self.check()?;
         let is_new = message.task_id.is_empty();
         let context_id = match (is_new, message.context_id.as_str()) {

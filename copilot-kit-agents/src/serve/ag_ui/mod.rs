@@ -63,7 +63,7 @@ impl Server {
 }
 
 async fn run(visit: Visit, body: Bytes) -> Result<Response, Fault> {
-    let ticket = visit.server.admit()?;
+    let ticket = visit.server.admit(&visit.owner)?;
     let input = RunInput::read(&read_json(&body)?)?;
     let (said, instructions) = input.said()?;
 

@@ -104,11 +104,9 @@ impl Mapping for Answering {
             thread.release(Change::new().put(member(visit, &place, "named"), "", None)).await?;
         }
         let is_background = self.stored.response["background"] == true;
-        // `Copilot::forget` cancels runs, and only a background one is fenced by a lease.
-        let is_forgotten = self.fault.as_ref().is_some_and(|fault| fault.code == "cancelled")
-            && !is_background
-            && !visit.server.is_stopping();
-        if self.stored.response["store"] == false || is_forgotten {
+        if self.stored.response["store"] == false
+            || !is_background && is_forgotten(visit, &place, &outcome.ending).await?
+        {
             return Ok(Change::new());
         }
         // No one could ever read it or delete it, and it would keep its conversation for good.
@@ -138,6 +136,19 @@ impl Mapping for Answering {
 
     fn frames(&mut self) -> Vec<String> {
         std::mem::take(&mut self.writer.frames)
+    }
+}
+
+/// Whether `Copilot::forget` has come between. A lease fences only a background response.
+async fn is_forgotten(visit: &Visit, place: &Place, ending: &Ending) -> Result<bool> {
+    match ending {
+        _ if visit.owner.validate_named().is_err() => Ok(false),
+        Ending::Failed(fault) => Ok(fault.code == "cancelled" && !visit.server.is_stopping()),
+        // A slow client can be far behind the run.
+        Ending::Done { .. } | Ending::Paused(_) => {
+            Ok(!visit.conversation(&place.conversation).exists().await?)
+        }
+        Ending::CutOff | Ending::Cancelled => Ok(false),
     }
 }
 

@@ -56,7 +56,7 @@ impl Server {
 }
 
 async fn create(visit: Visit, headers: HeaderMap, body: Bytes) -> Result<Response, Fault> {
-    let (ticket, platform) = (visit.server.admit()?, visit.values.get::<Foundry>());
+    let (ticket, platform) = (visit.server.admit(&visit.owner)?, visit.values.get::<Foundry>());
     let mut request = Create::read(read_json(&body)?, platform.is_some())?;
     let chosen = chosen_id(&visit, &headers, &request).await?;
     let is_id_known = chosen.is_some() || request.stream || request.background;
