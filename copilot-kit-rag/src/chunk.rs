@@ -7,8 +7,8 @@ use copilot_kit_core::{Error, Result};
 use text_splitter::{ChunkConfig, ChunkSizer, MarkdownSplitter, TextSplitter};
 
 use crate::Embedder;
-use crate::document::Layout;
 use crate::embed::estimate_tokens;
+use crate::section::Layout;
 
 /// No word or token counts for less than one in this many bytes. That bounds a passage of
 /// encoded data, and the cost of measuring a text that is far too long.

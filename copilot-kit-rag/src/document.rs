@@ -1,15 +1,18 @@
 //! What goes into an index, and what it tells about it.
 
-use copilot_kit_core::{Error, Passage, Position, Result};
+use copilot_kit_core::{Error, Passage, Result};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::load;
+use crate::section::{Layout, Section};
 
 const MAX_ID_BYTES: usize = 4096;
 /// Every passage carries its document's metadata, so there must not be much.
 const MAX_METADATA_BYTES: usize = 16 << 10;
+/// Well under the depth at which stored JSON could no longer be read back.
+const MAX_METADATA_DEPTH: usize = 32;
 
 /// A text to index, with an id that is unique for its owner.
 ///
@@ -87,6 +90,15 @@ impl Document {
             return Err(Error::invalid(format!("the document {id:?} has no text")));
         }
         limit("a document's source", self.source.as_ref().map_or(0, String::len), MAX_ID_BYTES)?;
+        let depth = depth(&self.metadata);
+        if depth > MAX_METADATA_DEPTH {
+            return Err(Error::too_large(
+                "a document's metadata",
+                depth,
+                MAX_METADATA_DEPTH,
+                "levels",
+            ));
+        }
         let metadata = serde_json::to_vec(&self.metadata).map_err(Error::other)?;
         limit("a document's metadata", metadata.len(), MAX_METADATA_BYTES)?;
         limit("a document's text", self.bytes(), crate::MAX_FILE_BYTES)
@@ -97,65 +109,14 @@ impl Document {
     }
 }
 
-/// Where a text is best cut.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Layout {
-    /// Between paragraphs, then sentences. A line break within a sentence is only wrapping.
-    Prose,
-    /// As prose, keeping lists, tables and code blocks whole.
-    Markdown,
-    /// Between lines: code and records.
-    Lines,
-}
-
-/// The text under one heading, or on one page. No passage spans two sections.
-#[derive(Clone, Debug)]
-pub(crate) struct Section {
-    pub(crate) text: String,
-    pub(crate) layout: Layout,
-    /// The headings above it, outermost first, joined by ` > `.
-    pub(crate) heading: Option<String>,
-    pub(crate) page: Option<u32>,
-    /// Offsets in `text`, each with the line of the source that the text from there on is from.
-    pub(crate) lines: Vec<(usize, u32)>,
-}
-
-impl Section {
-    pub(crate) fn empty(layout: Layout) -> Self {
-        Self { text: String::new(), layout, heading: None, page: None, lines: Vec::new() }
+fn depth(metadata: &Map<String, Value>) -> usize {
+    let (mut level, mut depth) = (Vec::from_iter(metadata.values()), 0);
+    while !level.is_empty() {
+        let items = level.iter().filter_map(|value| value.as_array()).flatten();
+        let fields = level.iter().filter_map(|value| value.as_object()).flat_map(Map::values);
+        (level, depth) = (items.chain(fields).collect(), depth + 1);
     }
-
-    /// A section that is a whole file.
-    pub(crate) fn whole(text: String, layout: Layout) -> Self {
-        Self { lines: line_starts(&text).zip(1..).collect(), text, ..Self::empty(layout) }
-    }
-
-    /// Appends text that is from one line of the source.
-    pub(crate) fn push(&mut self, text: &str, line: Option<u32>) {
-        if let Some(line) = line
-            && self.lines.last().is_none_or(|last| last.1 != line)
-        {
-            self.lines.push((self.text.len(), line));
-        }
-        self.text.push_str(text);
-    }
-
-    /// Where a non-empty range of the text is in the source.
-    pub(crate) fn position(&self, range: &std::ops::Range<usize>) -> Option<Position> {
-        let line = |offset| {
-            let after = self.lines.partition_point(|(start, _)| *start <= offset);
-            Some(self.lines.get(after.saturating_sub(1))?.1)
-        };
-        match self.page {
-            Some(page) => Some(Position::Page(page)),
-            None => Some(Position::Lines(line(range.start)?, line(range.end - 1)?)),
-        }
-    }
-}
-
-/// The offset at which each line starts.
-pub(crate) fn line_starts(text: &str) -> impl Iterator<Item = usize> {
-    [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1))
+    depth
 }
 
 /// What an index knows about one of its documents.

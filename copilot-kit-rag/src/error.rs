@@ -56,7 +56,7 @@ pub enum SkipCause {
     /// It is empty, or holds only pictures.
     #[error("it has no text")]
     NoText,
-    /// It, or the text that it unpacks to, is over [`MAX_FILE_BYTES`](crate::MAX_FILE_BYTES).
+    /// It, or the text that it unpacks to, is over 128 MiB.
     #[error("it is over the limit of {} MiB", crate::MAX_FILE_BYTES >> 20)]
     TooLarge,
     /// It is neither text nor in a format that can be read.
@@ -72,7 +72,7 @@ pub enum SkipCause {
     #[error("{0}")]
     Malformed(String),
     /// It is a link that leads out of the folder, or nowhere.
-    #[error("it is a link that leads out of the folder")]
+    #[error("it is a link that leads out of the folder, or nowhere")]
     Link,
 }
 

@@ -20,7 +20,8 @@ use copilot_kit_core::{Context, Error, Passage, Result, Retriever};
 use serde::Deserialize;
 
 use crate::error::at;
-use crate::{Index, MAX_TOP_K, PassageExt};
+use crate::index::MAX_LIMIT;
+use crate::{Index, PassageExt};
 
 /// Queries, each with the documents that answer it, named by id or by source.
 #[derive(Clone, Debug, Default)]
@@ -135,8 +136,8 @@ impl JudgedSet {
 impl Index {
     /// Scores the first `k` documents that this index finds for each query of `set`.
     pub async fn evaluate(&self, set: &JudgedSet, k: usize) -> Result<Scores> {
-        let deep = self.top_k(k.saturating_mul(10).clamp(1, MAX_TOP_K));
-        set.evaluate(&deep, &Context::new(self.owner().clone()), k).await
+        let deep = self.limit(k.saturating_mul(10).clamp(1, MAX_LIMIT));
+        set.evaluate(&deep, &Context::new(self.seeker()), k).await
     }
 }
 

@@ -111,10 +111,8 @@ impl Filter {
         let (mut open, mut count) = (vec![(&self.0, 1)], 0);
         while let Some((condition, depth)) = open.pop() {
             count += 1;
-            if depth > MAX_DEPTH || count > MAX_CONDITIONS {
-                return Err(Error::invalid(format!(
-                    "a filter may have {MAX_CONDITIONS} conditions, nested {MAX_DEPTH} deep"
-                )));
+            if depth > MAX_DEPTH {
+                return Err(Error::too_large("a filter", depth, MAX_DEPTH, "nested levels"));
             }
             match condition {
                 Condition::Has(_) => {}
@@ -128,6 +126,9 @@ impl Filter {
                     )));
                 }
             }
+        }
+        if count > MAX_CONDITIONS {
+            return Err(Error::too_large("a filter", count, MAX_CONDITIONS, "conditions"));
         }
         Ok(())
     }

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use copilot_kit_core::{Error, Result};
+use copilot_kit_core::{Error, ErrorKind, Result};
 use reqwest::header::RETRY_AFTER;
-use reqwest::{Client, StatusCode, Url};
+use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -19,32 +19,39 @@ const MAX_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub(crate) struct Endpoint {
-    client: Client,
-    url: Url,
-    pub(crate) key: Option<SecretString>,
+    /// The client and the URL, or what is wrong with them.
+    target: Result<(Client, Url), String>,
+    key: Option<SecretString>,
 }
 
 impl Endpoint {
     /// The endpoint `route` under `base`, which may already end with it.
-    pub(crate) fn new(base: &str, route: &str) -> Result<Self> {
+    pub(crate) fn new(base: &str, route: &str) -> Self {
         let url = Url::parse(base).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let mut url =
-            url.ok_or_else(|| Error::invalid(format!("the {route} URL is not an http(s) URL")))?;
-        let path = url.path().trim_end_matches('/').trim_end_matches(route).trim_end_matches('/');
-        url.set_path(&format!("{path}/{route}"));
-        let client = Client::builder()
-            .connect_timeout(Duration::from_secs(15))
-            .read_timeout(Duration::from_secs(120))
-            .build();
-        Ok(Self { client: client.map_err(Error::other)?, url, key: None })
+        let url = url.ok_or_else(|| format!("the {route} URL is not an http(s) URL"));
+        let target = url.and_then(|mut url| {
+            let (path, route) = (url.path().trim_end_matches('/'), format!("/{route}"));
+            url.set_path(&[path.strip_suffix(&route).unwrap_or(path), &route].concat());
+            let client = Client::builder()
+                .connect_timeout(Duration::from_secs(15))
+                .read_timeout(Duration::from_secs(120));
+            Ok((client.build().map_err(|error| chain(&error))?, url))
+        });
+        Self { target, key: None }
+    }
+
+    /// A key that was read from a file often ends with a line break.
+    pub(crate) fn key(self, key: &str) -> Self {
+        Self { key: Some(key.trim().into()), ..self }
     }
 
     /// Posts `body`, and tries again after a rate limit or a passing failure.
     pub(crate) async fn post<T: DeserializeOwned>(&self, body: &Value) -> Result<T> {
+        let (client, url) = self.target.as_ref().map_err(Error::invalid)?;
         let mut attempt = 0;
         loop {
             let mut wait = FIRST_WAIT * 2_u32.pow(attempt);
-            let problem = match self.send(body).await {
+            let problem = match self.send(client.post(url.clone()).json(body)).await {
                 Ok((status, _, text)) if status.is_success() => {
                     let problem = |error| format!("an unexpected reply ({error})");
                     let reply = serde_json::from_str(&text).map_err(problem);
@@ -53,10 +60,12 @@ impl Endpoint {
                 }
                 Ok((status, retry_after, text)) => {
                     let problem = format!("{status}: {}", self.redact(&text));
-                    if !status.is_server_error() && !matches!(status.as_u16(), 408 | 429) {
-                        return Err(Error::invalid(format!("{self} answered {problem}")));
+                    let reason = format!("{self} answered {problem}");
+                    match status.as_u16() {
+                        408 | 429 | 500.. => wait = retry_after.unwrap_or(wait).min(MAX_WAIT),
+                        401 | 403 => return Err(ErrorKind::CredentialRefused { reason }.into()),
+                        _ => return Err(Error::invalid(reason)),
                     }
-                    wait = retry_after.unwrap_or(wait).min(MAX_WAIT);
                     problem
                 }
                 Err(error) => chain(&error.without_url()),
@@ -69,8 +78,10 @@ impl Endpoint {
         }
     }
 
-    async fn send(&self, body: &Value) -> reqwest::Result<(StatusCode, Option<Duration>, String)> {
-        let mut request = self.client.post(self.url.clone()).json(body);
+    async fn send(
+        &self,
+        mut request: RequestBuilder,
+    ) -> reqwest::Result<(StatusCode, Option<Duration>, String)> {
         if let Some(key) = &self.key {
             request = request.bearer_auth(key.expose_secret());
         }
@@ -90,7 +101,10 @@ impl Endpoint {
 /// The URL without its credentials and query.
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.url.origin().ascii_serialization(), self.url.path())
+        match &self.target {
+            Ok((_, url)) => write!(f, "{}{}", url.origin().ascii_serialization(), url.path()),
+            Err(problem) => f.write_str(problem),
+        }
     }
 }
 

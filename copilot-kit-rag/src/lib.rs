@@ -12,7 +12,7 @@
 //! # Ok(()) }
 //! ```
 //!
-//! The parts also work without an index: [`Embedder`], [`Chunking`], [`analysis`] and [`score`].
+//! [`Embedder`], [`Chunking`] and the [`parts`] of a search also work without an index.
 //!
 //! | Feature | Default | Adds |
 //! |---|---|---|
@@ -23,7 +23,7 @@
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-pub mod analysis;
+mod analysis;
 mod backend;
 mod chunk;
 mod document;
@@ -35,20 +35,23 @@ mod filter;
 mod http;
 mod index;
 mod load;
+pub mod parts;
+mod quantized;
 mod rerank;
-pub mod score;
+mod score;
+mod section;
 
 pub use chunk::Chunking;
 pub use document::{Document, DocumentInfo, PassageExt};
+pub use embed::Embedder;
 #[cfg(feature = "local")]
 pub use embed::LocalEmbedder;
-pub use embed::{Embedder, embed_passages, embed_query};
 #[cfg(feature = "http")]
 pub use embed::{OpenAiEmbedder, OpenAiEmbedderBuilder};
 pub use error::{RagError, SkipCause, Skipped};
 pub use filter::Filter;
-pub use index::{Index, IndexBuilder, MAX_TOP_K, Mode, Progress, SyncReport};
-pub use load::MAX_FILE_BYTES;
+pub use index::{Index, IndexBuilder, IndexProgress, Mode, SyncReport};
+pub use jiff::Timestamp;
 #[cfg(feature = "http")]
 pub use rerank::HttpReranker;
 pub use rerank::Reranker;
@@ -56,6 +59,9 @@ pub use rerank::Reranker;
 #[cfg(all(doctest, feature = "http", feature = "postgres"))]
 #[doc = include_str!("../../docs/rag.md")]
 struct Page;
+
+/// The largest file, and the most text in one document.
+const MAX_FILE_BYTES: usize = 128 << 20;
 
 /// In hexadecimal.
 fn sha256(bytes: &[u8]) -> String {

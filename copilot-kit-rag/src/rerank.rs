@@ -30,14 +30,14 @@ mod client {
 
     impl HttpReranker {
         /// Takes the service's base URL, such as `https://api.cohere.com/v2`, and its model.
-        pub fn new(url: &str, model: impl Into<String>) -> Result<Self> {
-            Ok(Self { endpoint: Endpoint::new(url, "rerank")?, model: model.into() })
+        /// A bad URL fails the first search.
+        pub fn new(url: &str, model: impl Into<String>) -> Self {
+            Self { endpoint: Endpoint::new(url, "rerank"), model: model.into() }
         }
 
         /// Sets the bearer token.
-        pub fn key(mut self, key: impl Into<String>) -> Self {
-            self.endpoint.key = Some(key.into().into());
-            self
+        pub fn key(self, key: impl Into<String>) -> Self {
+            Self { endpoint: self.endpoint.key(&key.into()), ..self }
         }
     }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use copilot_kit_core::async_trait;
-use copilot_kit_rag::score::{DEPTH, fuse};
+use copilot_kit_rag::parts::{DEPTH, fuse};
 use copilot_kit_rag::{Chunking, Embedder, Index, Mode, PassageExt};
 use serde_json::{Value, json};
 
@@ -48,7 +48,7 @@ pub(crate) async fn measure(corpus: &Path, count: usize, vectors: &Path) -> Resu
 
     let built = store.exists();
     let builder = Index::builder().embedder(embedder).chunking(Chunking::tokens(1 << 20));
-    let index = builder.open(&store).await?.top_k(10);
+    let index = builder.open(&store).await?.limit(10);
     if !built {
         index.add_all(documents(corpus)?.take(count)).await?;
     }
@@ -72,7 +72,7 @@ pub(crate) async fn measure(corpus: &Path, count: usize, vectors: &Path) -> Resu
         by_vector.retain(|(_, cosine)| *cosine > 0.0);
         by_vector.sort_by(|a, b| b.1.total_cmp(&a.1));
         by_vector.truncate(DEPTH);
-        let keywords = index.mode(Mode::Keywords).top_k(DEPTH).search(&query.text).await?;
+        let keywords = index.mode(Mode::Keywords).limit(DEPTH).search(&query.text).await?;
         let by_keyword: Vec<_> = keywords.iter().map(|hit| (hit.document(), hit.score)).collect();
         for (id, _) in fuse(&by_keyword, &by_vector, |_| true).into_iter().take(10) {
             wanted += 1;

@@ -79,7 +79,7 @@ async fn quality(set: &Path) -> Result<Value> {
 async fn keywords(corpus: &Path, count: usize) -> Result<Value> {
     let store = tempfile::tempdir()?;
     let start = Instant::now();
-    let index = Index::builder().keywords_only().open(&store).await?.top_k(10);
+    let index = Index::builder().keywords_only().open(&store).await?.limit(10);
     let added = index.add_all(documents(corpus)?.take(count)).await?;
     let (seconds, mib) = (start.elapsed().as_secs_f64(), peak_mib()?);
 

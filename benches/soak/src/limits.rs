@@ -56,7 +56,7 @@ pub(crate) async fn run() -> Result<()> {
 
     refused("A prompt of 64 MiB", "limit is 4194304", agent.run("x".repeat(64 << 20))).await?;
     refused("An attachment of 10 GiB", "too large", Attachment::read(&huge)).await?;
-    refused("A file of 10 GiB to index", "128 MiB", Document::from_file(&huge)).await?;
+    refused("A file of 10 GiB to index", "128 MiB", Document::read(&huge)).await?;
     refused("A Word file that unpacks to 160 MiB", "128 MiB", async {
         Document::from_bytes("a.docx", bomb)
     })

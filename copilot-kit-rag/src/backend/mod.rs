@@ -14,6 +14,10 @@ use crate::{DocumentInfo, Embedder, Filter, RagError, score};
 /// The version of all that is stored, the output of [`analysis`](crate::analysis) included.
 pub(crate) const FORMAT: u32 = 1;
 
+/// If no passage has a word of a query that the embedder does not read, only this cosine makes a
+/// match. With the default model, rare terms mostly reach it and random letters seldom do.
+const UNREAD_SIMILARITY: f32 = 0.35;
+
 pub(crate) type Batches = tokio::sync::mpsc::Receiver<Vec<Entry>>;
 
 #[async_trait]
@@ -26,7 +30,7 @@ pub(crate) trait Backend: Send + Sync + 'static {
     async fn delete(&self, owner: &Owner, ids: Vec<String>) -> Result<usize>;
 
     /// Deletes the documents of all whom `owner` covers.
-    async fn delete_owner(&self, owner: &Owner) -> Result<()>;
+    async fn forget(&self, owner: &Owner) -> Result<()>;
 
     /// The owner's documents, or the one with `id`, in the order that they were written.
     async fn records(&self, owner: &Owner, id: Option<&str>) -> Result<Vec<Record>>;
@@ -76,15 +80,17 @@ pub(crate) struct Query {
     /// Set to search by cosine.
     pub(crate) vector: Option<Vec<f32>>,
     pub(crate) min_similarity: f32,
+    /// The embedder does not read the text.
+    pub(crate) is_unread: bool,
     pub(crate) filter: Option<Filter>,
-    pub(crate) top_k: usize,
+    pub(crate) limit: usize,
 }
 
 impl Query {
     /// How many passages to rank by keywords, and how many by vector.
     pub(crate) fn depth(&self) -> usize {
         let hybrid = self.text.is_some() && self.vector.is_some();
-        if hybrid { self.top_k.max(score::DEPTH) } else { self.top_k }
+        if hybrid { self.limit.max(score::DEPTH) } else { self.limit }
     }
 
     /// The final ranking. Keys sort in the order that passages were written.
@@ -94,13 +100,14 @@ impl Query {
         mut by_vector: Vec<(K, f32)>,
         has_vector: impl Fn(&K) -> bool,
     ) -> Vec<(K, f32)> {
-        by_vector.retain(|(_, cosine)| *cosine > self.min_similarity);
+        let floor = if self.is_unread && by_keyword.is_empty() { UNREAD_SIMILARITY } else { 0.0 };
+        by_vector.retain(|(_, cosine)| *cosine > self.min_similarity.max(floor));
         let mut ranking = match (&self.text, &self.vector) {
             (Some(_), Some(_)) => score::fuse(&by_keyword, &by_vector, has_vector),
             (Some(_), None) => by_keyword,
             (None, _) => by_vector,
         };
-        ranking.truncate(self.top_k);
+        ranking.truncate(self.limit);
         ranking
     }
 }
@@ -150,10 +157,16 @@ pub(crate) fn owner_key(owner: &Owner) -> String {
     [tenant, "\x1f", user].concat()
 }
 
-/// The keys of the owners whose documents `owner` finds: the application, its tenant and itself.
+/// The owner of what is shared with everyone. No caller can name it, since its id is not valid.
+pub(crate) fn everyone() -> Owner {
+    Owner::user("\x1f")
+}
+
+/// The keys of the owners whose documents `owner` finds: everyone, its tenant and itself. For a
+/// user who has no tenant, the application stands in the tenant's place.
 pub(crate) fn visible_keys(owner: &Owner) -> Vec<String> {
     let tenant = Owner { tenant: owner.tenant.clone(), user: None };
-    let mut keys = vec![owner_key(&Owner::default()), owner_key(&tenant), owner_key(owner)];
+    let mut keys = vec![owner_key(&everyone()), owner_key(&tenant), owner_key(owner)];
     keys.dedup();
     keys
 }

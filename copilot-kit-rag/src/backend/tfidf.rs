@@ -104,7 +104,7 @@ impl Model {
             })
             .collect();
         ranking.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let best = ranking.into_iter().take(query.top_k);
+        let best = ranking.into_iter().take(query.limit);
         best.map(|(passage, cosine)| passage.clone().score(cosine)).collect()
     }
 }
@@ -152,7 +152,7 @@ impl Backend for TfIdf {
         .await
     }
 
-    async fn delete_owner(&self, owner: &Owner) -> Result<()> {
+    async fn forget(&self, owner: &Owner) -> Result<()> {
         let (key, whole_tenant) = (owner_key(owner), owner.user.is_none());
         self.with(move |state| {
             state.model = None;

@@ -25,7 +25,7 @@ use crate::RagError;
 ///
 /// ```
 /// use copilot_kit_core::{Result, async_trait};
-/// use copilot_kit_rag::{Embedder, embed_query};
+/// use copilot_kit_rag::{Embedder, parts::embed_query};
 ///
 /// struct Vowels;
 ///

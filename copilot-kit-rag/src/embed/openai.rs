@@ -17,7 +17,7 @@ const CONCURRENT_REQUESTS: usize = 4;
 /// # async fn example(key: String) -> copilot_kit_core::Result<()> {
 /// use copilot_kit_rag::{Index, OpenAiEmbedder};
 ///
-/// let model = OpenAiEmbedder::builder("https://api.openai.com/v1", "text-embedding-3-small")?;
+/// let model = OpenAiEmbedder::builder("https://api.openai.com/v1", "text-embedding-3-small");
 /// let index = Index::builder().embedder(model.key(key).connect().await?).from_path("docs").await?;
 /// # Ok(()) }
 /// ```
@@ -29,6 +29,7 @@ pub struct OpenAiEmbedder {
 
 /// The settings of an [`OpenAiEmbedder`].
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct OpenAiEmbedderBuilder {
     endpoint: Endpoint,
     model: String,
@@ -39,17 +40,16 @@ pub struct OpenAiEmbedderBuilder {
 
 impl OpenAiEmbedder {
     /// Starts with the service's base URL and the name of its model.
-    pub fn builder(url: &str, model: impl Into<String>) -> Result<OpenAiEmbedderBuilder> {
-        let (endpoint, model) = (Endpoint::new(url, "embeddings")?, model.into());
-        Ok(OpenAiEmbedderBuilder { endpoint, model, dimensions: None, batch: 32, window: 512 })
+    pub fn builder(url: &str, model: impl Into<String>) -> OpenAiEmbedderBuilder {
+        let (endpoint, model) = (Endpoint::new(url, "embeddings"), model.into());
+        OpenAiEmbedderBuilder { endpoint, model, dimensions: None, batch: 32, window: 512 }
     }
 }
 
 impl OpenAiEmbedderBuilder {
     /// Sets the bearer token.
-    pub fn key(mut self, key: impl Into<String>) -> Self {
-        self.endpoint.key = Some(key.into().into());
-        self
+    pub fn key(self, key: impl Into<String>) -> Self {
+        Self { endpoint: self.endpoint.key(&key.into()), ..self }
     }
 
     /// Asks for shorter vectors, from a model that can give them.

@@ -4,10 +4,11 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use copilot_kit_core::{Error, Owner, Result, data_dir};
+use copilot_kit_core::{Error, Result, data_dir};
 
+use super::owners::Acting;
 use super::write::OnProgress;
-use super::{DEFAULT_TOP_K, Index, Mode, Progress, Shared};
+use super::{DEFAULT_LIMIT, Index, IndexProgress, Mode, Shared};
 use crate::backend::embedded::Embedded;
 use crate::backend::tfidf::TfIdf;
 use crate::backend::{Backend, Manifest};
@@ -26,6 +27,7 @@ pub struct IndexBuilder {
     reranker: Option<Arc<dyn Reranker>>,
     chunking: Option<Chunking>,
     on_progress: Option<OnProgress>,
+    data_dir: Option<PathBuf>,
 }
 
 impl IndexBuilder {
@@ -50,12 +52,21 @@ impl IndexBuilder {
     }
 
     /// Calls `report` as adding and syncing go on. It must return quickly.
-    pub fn on_progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+    pub fn on_progress(self, report: impl Fn(IndexProgress) + Send + Sync + 'static) -> Self {
         Self { on_progress: Some(Arc::new(report)), ..self }
     }
 
-    /// Indexes a folder or a file, and keeps the index in the application's data folder, so that
-    /// the next call reads only what has changed.
+    /// Sets the folder under which [`from_path`](Self::from_path) keeps its indexes. The default
+    /// is the process's [`data_dir`], whatever a `Copilot` has been told.
+    pub fn data_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { data_dir: Some(folder.into()), ..self }
+    }
+
+    /// Indexes a folder or a file, and keeps the index in the [data folder](Self::data_dir), so
+    /// that the next call indexes only what has changed.
+    ///
+    /// The files are [for everyone](Index::for_everyone) who may search the index. To keep a
+    /// folder to one tenant, [`open`](Self::open) an index and call `index.of(tenant).sync(path)`.
     ///
     /// Skipped files are logged as warnings, and go to [`on_progress`](Self::on_progress). It is
     /// an error if no file has any text.
@@ -66,8 +77,9 @@ impl IndexBuilder {
         // It is only a cache of the files, so another model or format gets a folder of its own.
         let manifest = self.manifest().await?.to_json()?;
         let hash =
-            crate::sha256(&[root.as_os_str().as_encoded_bytes(), manifest.as_bytes()].concat());
-        let index = self.open(data_dir()?.join("indexes").join(&hash[..16])).await?;
+            crate::sha256(&[manifest.as_bytes(), root.as_os_str().as_encoded_bytes()].concat());
+        let indexes = self.data_dir.take().map_or_else(data_dir, Ok)?.join("indexes");
+        let index = self.open(indexes.join(&hash[..16])).await?.acting(Acting::Folder);
         let report = index.sync(root).await?;
         if report.added + report.updated + report.unchanged > 0 {
             return Ok(index);
@@ -142,8 +154,8 @@ impl IndexBuilder {
         let (backend, chunking) = (Box::new(backend), chunking.unwrap_or_default());
         Index {
             shared: Arc::new(Shared { backend, embedder, reranker, chunking, on_progress }),
-            owner: Owner::default(),
-            top_k: DEFAULT_TOP_K,
+            acting: Acting::Application,
+            limit: DEFAULT_LIMIT,
             filter: None,
             mode: Mode::default(),
         }

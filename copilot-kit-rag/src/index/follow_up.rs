@@ -2,7 +2,7 @@
 
 use copilot_kit_core::{Passage, Result};
 
-use super::{Index, MAX_TOP_K};
+use super::{Index, MAX_LIMIT};
 use crate::analysis::content_words;
 use crate::score::blend;
 
@@ -26,7 +26,7 @@ impl Index {
         query: &str,
     ) -> Result<Vec<Passage>> {
         let own_words = content_words(&query[..query.floor_char_boundary(MAX_EARLIER_BYTES)]);
-        if earlier.is_empty() || own_words >= STANDS_ALONE || !(1..=MAX_TOP_K).contains(&self.top_k)
+        if earlier.is_empty() || own_words >= STANDS_ALONE || !(1..=MAX_LIMIT).contains(&self.limit)
         {
             return self.search(query).await;
         }
@@ -38,7 +38,7 @@ impl Index {
                 break;
             }
         }
-        let deep = self.top_k(self.top_k.max(20));
+        let deep = self.limit(self.limit.max(20));
         let (alone, together) = tokio::try_join!(deep.candidates(query), deep.candidates(&thread))?;
 
         let mut passages: Vec<Passage> = Vec::new();

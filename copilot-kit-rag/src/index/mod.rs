@@ -2,6 +2,7 @@
 
 mod builder;
 mod follow_up;
+mod owners;
 mod search;
 mod sync;
 mod walk;
@@ -11,22 +12,24 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use copilot_kit_core::{Owner, Result};
+use copilot_kit_core::Result;
 
 pub use self::builder::IndexBuilder;
-pub use self::search::{MAX_TOP_K, Mode};
+use self::owners::Acting;
+pub(crate) use self::search::MAX_LIMIT;
+pub use self::search::Mode;
 pub use self::sync::SyncReport;
-pub use self::write::Progress;
+pub use self::write::IndexProgress;
 use crate::backend::Backend;
 use crate::{Chunking, DocumentInfo, Embedder, Filter, Reranker};
 
-const DEFAULT_TOP_K: usize = 5;
+const DEFAULT_LIMIT: usize = 5;
 
 /// Documents, searchable by keywords and by meaning. It is a
 /// [`Retriever`](copilot_kit_core::Retriever).
 ///
-/// Clones share the documents. So do the views that [`owned_by`](Self::owned_by),
-/// [`top_k`](Self::top_k), [`filter`](Self::filter) and [`mode`](Self::mode) return, which are
+/// Clones share the documents. So do the views that [`of`](Self::of),
+/// [`limit`](Self::limit), [`filter`](Self::filter) and [`mode`](Self::mode) return, which are
 /// cheap enough to make for one query.
 ///
 /// ```
@@ -35,15 +38,15 @@ const DEFAULT_TOP_K: usize = 5;
 ///
 /// let index = Index::builder().keywords_only().in_memory().await?;
 /// index.add(Document::new("hours", "We open at nine.").meta("shop", "Leeds")).await?;
-/// let found = index.filter(Filter::eq("shop", "Leeds")).top_k(3).search("opening times").await?;
+/// let found = index.filter(Filter::eq("shop", "Leeds")).limit(3).search("opening times").await?;
 /// assert_eq!(found[0].to_string(), "hours:1");
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
 pub struct Index {
     shared: Arc<Shared>,
-    owner: Owner,
-    top_k: usize,
+    acting: Acting,
+    limit: usize,
     filter: Option<Filter>,
     mode: Mode,
 }
@@ -84,17 +87,9 @@ impl Index {
         Self::builder().into_tfidf()
     }
 
-    /// A view that writes, lists and searches as `owner`.
-    ///
-    /// A user finds their own documents, their tenant's and the application's: those added with
-    /// no owner. As an agent's retriever, any view searches as the owner of the turn instead.
-    pub fn owned_by(&self, owner: Owner) -> Self {
-        Self { owner, ..self.clone() }
-    }
-
-    /// A view that returns up to `top_k` passages, from 1 to [`MAX_TOP_K`]. The default is 5.
-    pub fn top_k(&self, top_k: usize) -> Self {
-        Self { top_k, ..self.clone() }
+    /// A view that returns up to `limit` passages, from 1 to 1,000. The default is 5.
+    pub fn limit(&self, limit: usize) -> Self {
+        Self { limit, ..self.clone() }
     }
 
     /// A view that searches only documents that pass `filter`, and any filter that this one has.
@@ -112,27 +107,20 @@ impl Index {
         Self { mode, ..self.clone() }
     }
 
-    /// The owner that this view acts as.
-    pub fn owner(&self) -> &Owner {
-        &self.owner
-    }
-
     /// The owner's own documents, newest first.
     pub async fn documents(&self) -> Result<Vec<DocumentInfo>> {
-        let records = self.backend()?.records(&self.owner, None).await?;
+        let records = self.backend().records(&self.keeper()?, None).await?;
         Ok(records.into_iter().rev().map(|record| record.info).collect())
     }
 
     /// The owner's document with this id.
     pub async fn document(&self, id: &str) -> Result<Option<DocumentInfo>> {
-        let mut records = self.backend()?.records(&self.owner, Some(id)).await?;
+        let mut records = self.backend().records(&self.keeper()?, Some(id)).await?;
         Ok(records.pop().map(|record| record.info))
     }
 
-    /// The backend, once the owner is known to be one that it can tell from others.
-    fn backend(&self) -> Result<&dyn Backend> {
-        self.owner.validate()?;
-        Ok(&*self.shared.backend)
+    fn backend(&self) -> &dyn Backend {
+        &*self.shared.backend
     }
 }
 
@@ -140,8 +128,8 @@ impl fmt::Debug for Index {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Index")
             .field("embedder", &self.shared.embedder.as_deref().map(Embedder::name))
-            .field("owner", &self.owner)
-            .field("top_k", &self.top_k)
+            .field("acting", &self.acting)
+            .field("limit", &self.limit)
             .field("mode", &self.mode)
             .finish_non_exhaustive()
     }

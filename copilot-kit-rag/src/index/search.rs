@@ -6,11 +6,10 @@ use copilot_kit_core::{Context, Error, Passage, Result, Retriever, Role};
 use super::Index;
 use super::follow_up::LOOK_BACK;
 use crate::backend::Query;
-use crate::embed::bad_output;
-use crate::embed_query;
+use crate::embed::{bad_output, embed_query};
 
 /// The most passages that one search returns.
-pub const MAX_TOP_K: usize = 1000;
+pub(crate) const MAX_LIMIT: usize = 1000;
 /// A query may be a whole pasted file. Only this much of it is read.
 const MAX_QUERY_BYTES: usize = 16 << 10;
 /// The least number of passages that a reranker is shown.
@@ -41,8 +40,8 @@ impl Index {
 
     /// The best passages before any reranking.
     pub(super) async fn candidates(&self, query: &str) -> Result<Vec<Passage>> {
-        if !(1..=MAX_TOP_K).contains(&self.top_k) {
-            return Err(Error::invalid(format!("top_k must be from 1 to {MAX_TOP_K}")));
+        if !(1..=MAX_LIMIT).contains(&self.limit) {
+            return Err(Error::invalid(format!("a search's limit must be from 1 to {MAX_LIMIT}")));
         }
         self.filter.iter().try_for_each(crate::Filter::validate)?;
         let embedder = self.shared.embedder.as_deref().filter(|_| self.mode != Mode::Keywords);
@@ -51,7 +50,8 @@ impl Index {
                 "the index has no embedder, so it cannot search by vectors",
             ));
         }
-        let (backend, query) = (self.backend()?, clipped(query));
+        let (owner, query) = (self.seeker(), clipped(query));
+        owner.validate()?;
         if !query.contains(char::is_alphanumeric) {
             return Ok(Vec::new());
         }
@@ -61,14 +61,15 @@ impl Index {
         };
         let reranked = if self.shared.reranker.is_some() { RERANKED } else { 0 };
         let query = Query {
-            owner: self.owner.clone(),
+            owner,
             text: (self.mode != Mode::Vectors).then(|| query.into()),
             vector,
             min_similarity: embedder.map_or(0.0, |embedder| embedder.min_similarity().max(0.0)),
+            is_unread: self.mode == Mode::Hybrid && embedder.is_some_and(|it| !it.reads(query)),
             filter: self.filter.clone(),
-            top_k: self.top_k.max(reranked),
+            limit: self.limit.max(reranked),
         };
-        backend.search(query).await
+        self.backend().search(query).await
     }
 
     /// Reranks, if there is a reranker, and keeps the best.
@@ -91,7 +92,7 @@ impl Index {
             passages.iter_mut().zip(scores).for_each(|(passage, score)| passage.score = score);
             passages.sort_by(|a, b| b.score.total_cmp(&a.score));
         }
-        passages.truncate(self.top_k);
+        passages.truncate(self.limit);
         Ok(passages)
     }
 }
@@ -108,6 +109,6 @@ impl Retriever for Index {
         let said = cx.history().recent(LOOK_BACK * 2).await?;
         let asked = said.iter().filter(|message| message.role == Role::User);
         let earlier: Vec<_> = asked.map(|message| &message.text).collect();
-        self.owned_by(cx.owner().clone()).search_after(&earlier, query).await
+        self.of(cx.owner().clone()).search_after(&earlier, query).await
     }
 }

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::walk::{File, walk};
 use super::write::{Prepared, next_batch};
-use super::{Index, Progress, Shared};
+use super::{Index, IndexProgress, Shared};
 use crate::backend::Fingerprint;
 use crate::error::{at, blocking};
 use crate::{SkipCause, Skipped, load};
@@ -49,12 +49,12 @@ enum Outcome {
 impl Index {
     /// Makes the owner's documents from a folder, or from one file, match what is there now.
     ///
-    /// Only new and changed files are read and embedded. Hidden files and those that `.gitignore`
+    /// Only new and changed files are indexed again. Hidden files and those that `.gitignore`
     /// or `.ignore` name are left out, and no link is followed. A file that cannot be used is
     /// reported, and the rest go on. If the system fails to read one, its last version stays.
     ///
     /// A file's id is its absolute path. Its source, and its metadata field `path`, is its path
-    /// within the folder. Documents from other folders, or from [`add`](Self::add), are left alone.
+    /// within the folder. Documents from outside it, or from [`add`](Self::add), are left alone.
     pub async fn sync(&self, path: impl AsRef<Path>) -> Result<SyncReport> {
         self.mirror(None, path.as_ref()).await
     }
@@ -70,6 +70,7 @@ impl Index {
 
     #[tracing::instrument(name = "sync", skip_all, fields(path = %path.display()))]
     async fn mirror(&self, name: Option<&str>, path: &Path) -> Result<SyncReport> {
+        let owner = self.keeper()?;
         let root = tokio::fs::canonicalize(path).await.map_err(at(path))?;
         let is_folder = tokio::fs::metadata(&root).await.map_err(at(path))?.is_dir();
         let base = name.map_or(root.to_string_lossy(), Into::into).trim_end_matches('/').to_owned();
@@ -78,8 +79,7 @@ impl Index {
             false => base.clone(),
         };
         let listing = blocking(move || Ok(walk(&root)));
-        let (files, records) =
-            tokio::try_join!(listing, self.backend()?.records(&self.owner, None))?;
+        let (files, records) = tokio::try_join!(listing, self.backend().records(&owner, None))?;
         // What is left in here at the end is removed.
         let mut stale: HashMap<_, _> = (records.into_iter())
             .filter(|record| ancestors(&record.info.id).any(|folder| folder == base))
@@ -87,7 +87,7 @@ impl Index {
             .collect();
 
         let mut report = SyncReport::default();
-        let mut progress = Progress { total: Some(files.len()), ..Progress::default() };
+        let mut progress = IndexProgress { total: Some(files.len()), ..IndexProgress::default() };
         let (mut jobs, chunking) = (Vec::new(), self.shared.chunking.to_string());
         for file in files {
             match file {
@@ -113,7 +113,7 @@ impl Index {
         stale.retain(|id, _| !ancestors(id).any(|path| unread.contains(path)));
         if !stale.is_empty() {
             let ids = stale.into_keys().collect();
-            report.removed = self.backend()?.delete(&self.owner, ids).await?;
+            report.removed = self.backend().delete(&owner, ids).await?;
         }
         Ok(report)
     }
@@ -123,7 +123,7 @@ impl Index {
         &self,
         jobs: Vec<Job>,
         report: &mut SyncReport,
-        progress: &mut Progress,
+        progress: &mut IndexProgress,
     ) -> Result<Vec<(String, Fingerprint)>> {
         let (mut jobs, mut spoiled) = (jobs.into_iter(), Vec::new());
         while jobs.len() > 0 {
@@ -136,11 +136,10 @@ impl Index {
             for (outcome, job) in outcomes {
                 match outcome {
                     Outcome::Changed(prepared) => {
-                        *if job.before.is_some() {
-                            &mut report.updated
-                        } else {
-                            &mut report.added
-                        } += 1;
+                        match job.before {
+                            Some(_) => report.updated += 1,
+                            None => report.added += 1,
+                        }
                         changed.push(*prepared);
                     }
                     Outcome::Unchanged => {
@@ -158,10 +157,10 @@ impl Index {
         Ok(spoiled)
     }
 
-    fn skip(&self, skipped: Skipped, report: &mut SyncReport, progress: &mut Progress) {
+    fn skip(&self, skipped: Skipped, report: &mut SyncReport, progress: &mut IndexProgress) {
         tracing::warn!("skipped {skipped}");
         progress.done += 1;
-        self.report(&Progress { skipped: Some(skipped.clone()), ..progress.clone() });
+        self.report(&IndexProgress { skipped: Some(skipped.clone()), ..progress.clone() });
         report.skipped.push(skipped);
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use copilot_kit_core::{Error, Owner, Passage, Result};
+use copilot_kit_core::{Error, Passage, Result};
 use jiff::Timestamp;
 use rayon::prelude::*;
 use tokio::sync::mpsc;
@@ -12,9 +12,10 @@ use super::{Index, Shared};
 use crate::analysis::joined_terms;
 use crate::backend::{Chunk, Entry, Fingerprint, Record};
 use crate::document::title;
+use crate::embed::embed_passages;
 use crate::error::blocking;
 use crate::filter::facets;
-use crate::{Document, DocumentInfo, Skipped, embed_passages};
+use crate::{Document, DocumentInfo, Skipped};
 
 /// How much text is prepared at once.
 const BATCH_BYTES: usize = 512 << 10;
@@ -28,12 +29,12 @@ const EMBEDDED_AT_ONCE: usize = 128;
 /// How much of a title, and of the end of a heading path, is searched with each passage.
 const MAX_CONTEXT_BYTES: usize = 300;
 
-pub(super) type OnProgress = Arc<dyn Fn(Progress) + Send + Sync>;
+pub(super) type OnProgress = Arc<dyn Fn(IndexProgress) + Send + Sync>;
 
 /// How far a call that adds or syncs has come.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
-pub struct Progress {
+pub struct IndexProgress {
     /// How many documents or files it is through with.
     pub done: usize,
     /// How many there are, if that is known.
@@ -55,7 +56,8 @@ impl Index {
     /// Adds a document, or replaces the owner's one with the same id, in one atomic step. On
     /// return it is searchable, and in a stored index it is on disk.
     pub async fn add(&self, document: Document) -> Result<DocumentInfo> {
-        let mut progress = Progress { total: Some(1), ..Progress::default() };
+        self.author()?;
+        let mut progress = IndexProgress { total: Some(1), ..IndexProgress::default() };
         let entries = self.entries(vec![document], &mut progress).await?;
         let info = entries.first().map(|entry| entry.record.info.clone());
         self.store(entries).await?;
@@ -70,10 +72,10 @@ impl Index {
         &self,
         documents: impl IntoIterator<Item = Document, IntoIter: Send>,
     ) -> Result<usize> {
-        let mut documents = documents.into_iter().fuse();
+        let (owner, mut documents) = (self.author()?, documents.into_iter().fuse());
         let (least, most) = documents.size_hint();
         let mut progress =
-            Progress { total: most.filter(|most| *most == least), ..Progress::default() };
+            IndexProgress { total: most.filter(|most| *most == least), ..IndexProgress::default() };
         let mut take = move || next_batch(&mut documents, BATCH_BYTES, Document::bytes);
         let batches_per_step = if self.shared.embedder.is_some() { 1 } else { BATCHES_PER_STEP };
         let mut first = self.entries(take(), &mut progress).await?;
@@ -94,7 +96,7 @@ impl Index {
                 drop(sender);
                 self.entries(take(), &mut progress).await
             };
-            let (stored, next) = tokio::join!(self.backend()?.put(&self.owner, batches), feed);
+            let (stored, next) = tokio::join!(self.backend().put(&owner, batches), feed);
             first = stored.and(next)?;
         }
         Ok(progress.done)
@@ -102,34 +104,25 @@ impl Index {
 
     /// Deletes the owner's document with this id, and tells whether there was one.
     pub async fn delete(&self, id: &str) -> Result<bool> {
-        Ok(self.backend()?.delete(&self.owner, vec![id.into()]).await? > 0)
-    }
-
-    /// Deletes all documents of a user, or of a tenant and its users. A view can delete only
-    /// owners that its own [covers](Owner::covers); the index itself can delete any.
-    pub async fn delete_owner(&self, owner: &Owner) -> Result<()> {
-        owner.validate_named()?;
-        if self.owner != Owner::default() && !self.owner.covers(owner) {
-            return Err(Error::invalid(
-                "a view of an index cannot delete another owner's documents",
-            ));
-        }
-        self.backend()?.delete_owner(owner).await
+        Ok(self.backend().delete(&self.keeper()?, vec![id.into()]).await? > 0)
     }
 
     async fn entries(
         &self,
         documents: Vec<Document>,
-        progress: &mut Progress,
+        progress: &mut IndexProgress,
     ) -> Result<Vec<Entry>> {
-        self.owner.validate()?;
         let shared = self.shared.clone();
         let prepare =
             move || documents.into_par_iter().map(|new| shared.prepare(new, None)).collect();
         self.embed(blocking(prepare).await?, progress).await
     }
 
-    async fn embed(&self, documents: Vec<Prepared>, progress: &mut Progress) -> Result<Vec<Entry>> {
+    async fn embed(
+        &self,
+        documents: Vec<Prepared>,
+        progress: &mut IndexProgress,
+    ) -> Result<Vec<Entry>> {
         let (mut entries, mut places, mut texts) = (Vec::new(), Vec::new(), Vec::new());
         for Prepared { entry, to_embed } in documents {
             for (chunk, text) in to_embed {
@@ -162,7 +155,7 @@ impl Index {
     pub(super) async fn ingest(
         &self,
         documents: Vec<Prepared>,
-        progress: &mut Progress,
+        progress: &mut IndexProgress,
     ) -> Result<()> {
         let mut documents = documents.into_iter();
         while documents.len() > 0 {
@@ -178,10 +171,10 @@ impl Index {
         let (sender, batches) = mpsc::channel(1);
         sender.try_send(latest(entries)).map_err(|error| Error::other(error.to_string()))?;
         drop(sender);
-        self.backend()?.put(&self.owner, batches).await
+        self.backend().put(&self.keeper()?, batches).await
     }
 
-    pub(super) fn report(&self, progress: &Progress) {
+    pub(super) fn report(&self, progress: &IndexProgress) {
         if let Some(report) = &self.shared.on_progress {
             report(progress.clone());
         }

@@ -3,7 +3,7 @@
 use html5gum::{DefaultEmitter, Token, Tokenizer};
 
 use super::outline::Outline;
-use crate::document::{Layout, Section, line_starts};
+use crate::section::{Layout, Section, line_starts};
 
 /// Elements whose content is not part of the page's own text.
 const HIDDEN: &[&str] = &["script", "style", "template", "noscript", "iframe", "svg", "nav"];
@@ -91,7 +91,7 @@ impl Page {
 
     fn end_heading(&mut self) {
         if let Some((level, text, line)) = self.heading.take() {
-            self.outline.heading(level, &text, Some(line));
+            self.outline.heading(level, &text, line);
         }
     }
 
@@ -110,13 +110,13 @@ impl Page {
         let section = &mut self.outline.current;
         for (line, number) in text.split_inclusive('\n').zip(first_line..) {
             if self.pre > 0 {
-                section.push(line, Some(number));
+                section.push(line, number);
                 continue;
             }
             for piece in line.split_inclusive(char::is_whitespace) {
                 let word = piece.trim_end();
                 if !word.is_empty() {
-                    section.push(word, Some(number));
+                    section.push(word, number);
                 }
                 if word.len() < piece.len() && !section.text.ends_with([' ', '\n']) {
                     section.text.push(' ');

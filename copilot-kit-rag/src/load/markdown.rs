@@ -5,7 +5,7 @@ use std::ops::Range;
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 
 use super::outline::Outline;
-use crate::document::{Layout, Section, line_starts};
+use crate::section::{Layout, Section, line_starts};
 
 pub(crate) fn sections(text: &str) -> Vec<Section> {
     let starts: Vec<_> = line_starts(text).collect();
@@ -13,7 +13,7 @@ pub(crate) fn sections(text: &str) -> Vec<Section> {
     let copy = |outline: &mut Outline, range: Range<usize>| {
         for (line, number) in text[range.clone()].split_inclusive('\n').zip(line_at(range.start)..)
         {
-            outline.current.push(line, Some(number));
+            outline.current.push(line, number);
         }
     };
 
@@ -27,7 +27,7 @@ pub(crate) fn sections(text: &str) -> Vec<Section> {
             Event::SoftBreak | Event::HardBreak => heading.push(' '),
             Event::End(TagEnd::Heading(level)) => {
                 copy(&mut outline, copied..range.start.max(copied));
-                outline.heading(level as usize, &heading, Some(line_at(range.start)));
+                outline.heading(level as usize, &heading, line_at(range.start));
                 copied = range.end;
             }
             _ => {}

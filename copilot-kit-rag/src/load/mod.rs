@@ -19,12 +19,9 @@ use std::path::Path;
 use copilot_kit_core::Result;
 
 pub(crate) use self::markdown::sections as markdown;
-use crate::document::{Layout, Section};
 use crate::error::blocking;
-use crate::{Document, SkipCause, Skipped};
-
-/// The largest file, and the most text in one document: 128 MiB.
-pub const MAX_FILE_BYTES: usize = 128 << 20;
+use crate::section::{Layout, Section};
+use crate::{Document, MAX_FILE_BYTES, SkipCause, Skipped};
 
 const SNIFFED_BYTES: usize = 8192;
 
@@ -40,8 +37,8 @@ impl Document {
         Ok(parse(name, bytes.as_ref()).map_err(|cause| Skipped { name: name.into(), cause })?)
     }
 
-    /// Reads a file, as [`from_bytes`](Self::from_bytes) does.
-    pub async fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+    /// Reads a file, as [`from_bytes`](Self::from_bytes) does with `path` as the name.
+    pub async fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref().to_owned();
         blocking(move || {
             let name = path.to_string_lossy();

@@ -10,7 +10,7 @@ use hayro_interpret::{
 };
 
 use super::Loaded;
-use crate::document::{Layout, Section};
+use crate::section::{Layout, Section};
 use crate::{MAX_FILE_BYTES, SkipCause};
 
 /// Glyphs are measured in thousandths of the font size.
@@ -40,8 +40,8 @@ pub(super) fn sections(bytes: &[u8]) -> Loaded {
         if size > MAX_FILE_BYTES {
             return Err(SkipCause::TooLarge);
         }
-        let page = Some(number);
-        sections.push(Section { text: reader.text, page, ..Section::empty(Layout::Prose) });
+        let (text, places) = (reader.text, vec![(0, number)]);
+        sections.push(Section { text, places, paged: true, ..Section::empty(Layout::Prose) });
     }
     Ok(sections)
 }

@@ -4,7 +4,7 @@
 use csv::{ReaderBuilder, StringRecord};
 
 use super::Loaded;
-use crate::document::{Layout, Section, line_starts};
+use crate::section::{Layout, Section, line_starts};
 use crate::{MAX_FILE_BYTES, SkipCause};
 
 /// How many rows are looked at to find the delimiter and the header.
@@ -42,13 +42,13 @@ pub(super) fn sections(text: &str) -> Loaded {
         }
         has_rows |= header.is_some();
         let names = header.as_ref().map_or(&[][..], |(names, _)| names);
-        section.push(&labelled(names, &cells), Some(line));
+        section.push(&labelled(names, &cells), line);
         if section.text.len() > MAX_FILE_BYTES {
             return Err(SkipCause::TooLarge);
         }
     }
     if let Some((names, line)) = header.filter(|_| !has_rows) {
-        section.push(&labelled(&[], &names), Some(line));
+        section.push(&labelled(&[], &names), line);
     }
     Ok(vec![section])
 }

@@ -7,7 +7,7 @@ use copilot_kit_rag::{Index, PassageExt};
 use crate::support::{add, keyword_index};
 
 async fn town() -> Index {
-    let index = keyword_index().await.top_k(1);
+    let index = keyword_index().await.limit(1);
     let texts = [
         ("pool", "On Sundays the pool is closed."),
         ("weekdays", "The city library opens at nine."),
@@ -33,9 +33,10 @@ async fn every_turn_retrieves_and_a_follow_up_keeps_its_subject() {
 #[tokio::test]
 async fn as_a_tool_it_searches_when_asked_and_only_for_the_turns_tenant() {
     let steps = [Step::call("search", json!({ "query": "discount" })), Step::text("Ten [1].")];
-    let (model, index) = (ScriptedModel::new(steps).await.unwrap(), town().await.top_k(5));
-    add(&index.owned_by(Owner::tenant("acme")), &[("ours", "Your discount is ten percent.")]).await;
-    add(&index.owned_by(Owner::tenant("globex")), &[("theirs", "Your discount is half.")]).await;
+    let (model, index) = (ScriptedModel::new(steps).await.unwrap(), town().await.limit(5));
+    add(&index, &[("unowned", "The staff discount is half.")]).await;
+    add(&index.of(Owner::tenant("acme")), &[("ours", "Your discount is ten percent.")]).await;
+    add(&index.of(Owner::tenant("globex")), &[("theirs", "Your discount is half.")]).await;
 
     let search = Tool::search("search", "Search the contracts", index);
     let agent = model.copilot().await.unwrap().agent("Help.").tool(search);

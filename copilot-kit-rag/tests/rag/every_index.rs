@@ -34,6 +34,7 @@ suite!(
     filters_apply_before_ranking,
     filters_compare_by_type,
     owners_find_only_their_own,
+    a_missing_id_never_publishes_or_deletes,
     other_tenants_do_not_move_scores,
     bad_input_is_refused_and_loses_nothing,
     readers_see_a_document_whole_or_not_at_all,
@@ -73,7 +74,7 @@ async fn replacing_leaves_no_stale_chunks(place: Place) {
     for (text, chunks) in [(long, 5), (long, 5), ("A heron wades.", 1)] {
         index.add(Document::new("guide", text)).await.unwrap();
         assert_eq!(index.documents().await.unwrap()[0].chunks, chunks);
-        let all = index.top_k(50).search("otters foxes owls bees walrus heron").await.unwrap();
+        let all = index.limit(50).search("otters foxes owls bees walrus heron").await.unwrap();
         assert_eq!(all.len(), chunks);
     }
     for _ in 0..2 {
@@ -118,7 +119,7 @@ async fn ties_go_to_the_earlier_document(place: Place) {
     for id in ["m", "z", "a", "q", "b", "c", "d", "e", "f", "g"] {
         add(&index, &[(id, "The very same text.")]).await;
     }
-    assert_eq!(found(&index.top_k(3), "text").await, ["m", "z", "a"]);
+    assert_eq!(found(&index.limit(3), "text").await, ["m", "z", "a"]);
 }
 
 async fn filters_apply_before_ranking(place: Place) {
@@ -129,7 +130,7 @@ async fn filters_apply_before_ranking(place: Place) {
     let quiet = Document::new("quiet", "Among many other things, one may ask for a refund.");
     index.add(quiet.meta("team", "legal")).await.unwrap();
 
-    assert!(!found(&index.top_k(100), "refund").await.contains(&"quiet".into()));
+    assert!(!found(&index.limit(100), "refund").await.contains(&"quiet".into()));
     let vectors = place.has_vectors().then_some(Mode::Vectors);
     for mode in [Mode::Hybrid, Mode::Keywords].into_iter().chain(vectors) {
         let legal = index.filter(Filter::eq("team", "legal")).mode(mode);
@@ -138,7 +139,7 @@ async fn filters_apply_before_ranking(place: Place) {
 }
 
 async fn filters_compare_by_type(place: Place) {
-    let index = place.open().await.top_k(10);
+    let index = place.open().await.limit(10);
     let long = "x".repeat(4000);
     let rows = [
         (
@@ -188,45 +189,60 @@ async fn filters_compare_by_type(place: Place) {
 }
 
 async fn owners_find_only_their_own(place: Place) {
-    let index = place.open().await.top_k(10);
-    let owners = [
-        ("app", Owner::default()),
-        ("acme", Owner::tenant("acme")),
-        ("ann", Owner::tenant("acme").with_user("ann")),
-        ("bob", Owner::tenant("acme").with_user("bob")),
-        ("acme2", Owner::tenant("acme2")),
-        ("solo", Owner::user("acme")),
+    let index = place.open().await.limit(10);
+    let acme = index.of(Owner::tenant("acme"));
+    let views = [
+        ("all", index.for_everyone()),
+        ("app", index.clone()),
+        ("acme", acme.clone()),
+        ("ann", acme.user("ann")),
+        ("bob", acme.user("bob")),
+        ("acme2", index.of(Owner::tenant("acme2"))),
+        ("solo", index.user("acme")),
     ];
-    for (name, owner) in &owners {
-        let view = index.owned_by(owner.clone());
+    for (name, view) in &views {
         view.add(Document::new("same-id", "secret plan").source(*name)).await.unwrap();
         assert_eq!(view.documents().await.unwrap().len(), 1);
     }
     // The turn's owner decides, whichever view the agent was given.
-    let view = index.owned_by(Owner::tenant("acme2"));
-    let seen = async |owner: &Owner| {
-        let passages = view.retrieve("secret", &Context::new(owner.clone())).await.unwrap();
+    let seen = async |owner: Owner| {
+        let passages = views[5].1.retrieve("secret", &Context::new(owner)).await.unwrap();
         passages.into_iter().map(|passage| passage.source).collect::<Vec<_>>().join(" ")
     };
-    let expected = ["app", "app acme", "app acme ann", "app acme bob", "app acme2", "app solo"];
-    for ((_, owner), expected) in owners.iter().zip(expected) {
-        assert_eq!(seen(owner).await, expected);
-    }
+    let user = |id| Owner::tenant("acme").with_user(id);
+    assert_eq!(seen(Owner::default()).await, "all app");
+    assert_eq!(seen(Owner::user("acme")).await, "all app solo");
+    assert_eq!(seen(Owner::tenant("acme")).await, "all acme");
+    assert_eq!(seen(user("ann")).await, "all acme ann");
 
-    assert!(index.delete_owner(&Owner::default()).await.is_err());
-    assert!(view.delete_owner(&owners[1].1).await.is_err());
-    index.delete_owner(&owners[2].1).await.unwrap();
-    assert_eq!([seen(&owners[2].1).await, seen(&owners[3].1).await], ["app acme", "app acme bob"]);
-    index.delete_owner(&owners[1].1).await.unwrap();
-    assert!(index.owned_by(owners[5].1.clone()).delete("same-id").await.unwrap());
-    for ((_, owner), expected) in owners[3..].iter().zip(["app", "app acme2", "app"]) {
-        assert_eq!(seen(owner).await, expected);
-    }
+    assert!(index.forget(&Owner::default()).await.is_err());
+    assert!(views[5].1.forget(&Owner::tenant("acme")).await.is_err());
+    acme.forget(&user("ann")).await.unwrap();
+    assert_eq!([seen(user("ann")).await, seen(user("bob")).await], ["all acme", "all acme bob"]);
+    index.forget(&Owner::tenant("acme")).await.unwrap();
+    assert!(index.user("acme").delete("same-id").await.unwrap());
+    assert_eq!(seen(user("bob")).await, "all");
+    assert_eq!(seen(Owner::tenant("acme2")).await, "all acme2");
+    assert_eq!(seen(Owner::user("acme")).await, "all app");
+}
+
+async fn a_missing_id_never_publishes_or_deletes(place: Place) {
+    let index = place.open().await;
+    let (no_one, ann) = (index.of(Owner::default()), index.user("ann"));
+    add(&index, &[("manual", "plan")]).await;
+    add(&ann, &[("diary", "plan")]).await;
+
+    assert!(no_one.add(Document::new("upload", "plan")).await.is_err());
+    assert!(no_one.add_all([Document::new("upload", "plan")]).await.is_err());
+    assert!(no_one.delete("manual").await.is_err());
+    assert!(no_one.forget(&Owner::user("ann")).await.is_err());
+    assert_eq!(found(&no_one, "plan").await, ["manual"]);
+    assert_eq!(found(&ann, "plan").await.len(), 2);
 }
 
 async fn other_tenants_do_not_move_scores(place: Place) {
     let index = place.open().await.mode(Mode::Keywords);
-    let (ours, theirs) = (index.owned_by(Owner::tenant("a")), index.owned_by(Owner::tenant("b")));
+    let (ours, theirs) = (index.of(Owner::tenant("a")), index.of(Owner::tenant("b")));
     add(&ours, &[("1", "merger talks"), ("2", "lunch talks go on")]).await;
     let before = ours.search("merger talks").await.unwrap();
     add(&theirs, &[("1", "merger merger"), ("2", "a long note on the merger"), ("3", "merger")])
@@ -239,7 +255,9 @@ async fn other_tenants_do_not_move_scores(place: Place) {
 async fn bad_input_is_refused_and_loses_nothing(place: Place) {
     let index = place.open().await;
     add(&index, &[("kept", "Still here.")]).await;
+    let nested = (0..200).fold(json!(1), |inner, _| json!([inner]));
     let documents = [
+        (Document::new("kept", "text").meta("deep", nested), "levels"),
         (Document::new("kept", " \n"), "has no text"),
         (Document::new("", "text"), "id is blank"),
         (Document::new("x".repeat(5000), "text"), "too large"),
@@ -250,21 +268,21 @@ async fn bad_input_is_refused_and_loses_nothing(place: Place) {
     }
     let deep = (0..100).fold(Filter::eq("a", 1), |filter, _| !filter);
     let views = [
-        (index.top_k(0), "top_k"),
-        (index.top_k(1001), "top_k"),
-        (index.owned_by(Owner::tenant("")), "tenant"),
+        (index.limit(0), "limit"),
+        (index.limit(1001), "limit"),
+        (index.of(Owner::tenant("")), "tenant"),
         (index.filter(!Filter::eq("a", json!([1]))), "one_of"),
         (index.filter(deep), "nested"),
     ];
     for (view, cause) in views {
         assert!(view.search("here").await.unwrap_err().to_string().contains(cause));
     }
-    assert!(index.owned_by(Owner::user("")).delete("kept").await.is_err());
+    assert!(index.of(Owner::user("")).delete("kept").await.is_err());
     assert_eq!(index.search("still").await.unwrap()[0].text, "Still here.");
 }
 
 async fn readers_see_a_document_whole_or_not_at_all(place: Place) {
-    let index = place.open_with(Index::builder().chunking(Chunking::words(2))).await.top_k(50);
+    let index = place.open_with(Index::builder().chunking(Chunking::words(2))).await.limit(50);
     let version = |n: usize| Document::new("doc", format!("Version {n}. ").repeat(4));
     index.add(version(0)).await.unwrap();
     let writers = (1..=12).map(|n| {
@@ -331,7 +349,7 @@ async fn any_order_of_writes_matches_a_map(place: Place) {
                 index.add_all(documents).await.unwrap();
             }
         }
-        let mut hits = index.top_k(100).search("all").await.unwrap();
+        let mut hits = index.limit(100).search("all").await.unwrap();
         hits.sort_by_key(|hit| hit.chunk());
         let mut stored = BTreeMap::<_, Vec<_>>::new();
         for hit in &hits {

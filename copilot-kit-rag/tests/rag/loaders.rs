@@ -1,9 +1,9 @@
 use std::io::{Cursor, Write};
 
-use copilot_kit_rag::{Chunking, Document, Index, MAX_FILE_BYTES, RagError, SkipCause};
+use copilot_kit_rag::{Chunking, Document, Index, RagError, SkipCause};
 use proptest::prelude::*;
 
-use crate::support::{cause, seeded};
+use crate::support::{MAX_FILE_BYTES, cause, seeded};
 
 fn text(name: &str, bytes: impl AsRef<[u8]>) -> String {
     Document::from_bytes(name, bytes).unwrap().text()
@@ -136,6 +136,26 @@ async fn word_documents_give_headings_tables_and_notes() {
             "a.docx | - | Except interns.",
         ]
     );
+}
+
+#[tokio::test]
+async fn word_passages_are_on_the_pages_that_word_marked() {
+    let paragraph = |text: &str| {
+        let text = text.replace('^', "</w:t><w:lastRenderedPageBreak/><w:t>");
+        format!("<w:p><w:r><w:t>{text}</w:t></w:r></w:p>")
+    };
+    let cell = format!("<w:tc>{}</w:tc>", paragraph("A row that runs ^over two pages"));
+    let body = [
+        paragraph("Apples are the subject of this page."),
+        paragraph("^Pears start the second page, and ^go on."),
+        format!("<w:tbl><w:tr>{cell}{cell}</w:tr></w:tbl>"),
+        paragraph("Plums come after the table, on four."),
+    ];
+    // Word on the web gives the main part this name.
+    let file = docx(&[("document2", &body.concat()), ("footnotes", &paragraph("Figs."))]);
+    let hits = hits("a.docx", file, ["apples", "pears", "plums", "figs"]).await;
+    let places: Vec<_> = hits.iter().filter_map(|hit| hit.split(" | ").next()).collect();
+    assert_eq!(places, ["a.docx, page 1", "a.docx, page 2", "a.docx, page 4", "a.docx"]);
 }
 
 /// A PDF with these page contents. In its font `/M`, `A` maps to half a surrogate pair.

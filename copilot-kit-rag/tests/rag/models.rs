@@ -9,7 +9,7 @@ use axum::{Json, Router};
 use copilot_kit_core::{ErrorKind, Result, async_trait, cache_dir};
 use copilot_kit_rag::{
     Chunking, Document, Embedder, HttpReranker, Index, LocalEmbedder, Mode, OpenAiEmbedder,
-    RagError, embed_passages,
+    RagError, parts::embed_passages,
 };
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
@@ -52,12 +52,12 @@ async fn vectors_belong_to_their_texts_when_the_first_batch_ends_last() {
         numbers(&texts)
     };
     let url = serve(Router::new().route("/embeddings", post(embed))).await;
-    let embedder = OpenAiEmbedder::builder(&url, "m").unwrap().batch(3).connect().await.unwrap();
+    let embedder = OpenAiEmbedder::builder(&url, "m").batch(3).connect().await.unwrap();
     let builder = Index::builder().embedder(embedder).chunking(Chunking::words(1));
     let index = builder.in_memory().await.unwrap().mode(Mode::Vectors);
     add(&index, &[("a", "0 1"), ("b", "2 3 4 5"), ("c", "6")]).await;
     for n in 0..7 {
-        let hits = index.top_k(7).search(&format!("{n}.0")).await.unwrap();
+        let hits = index.limit(7).search(&format!("{n}.0")).await.unwrap();
         assert_eq!(hits[0].text, n.to_string());
     }
 }
@@ -66,7 +66,7 @@ async fn vectors_belong_to_their_texts_when_the_first_batch_ends_last() {
 async fn a_batch_with_the_wrong_number_of_vectors_is_an_error() {
     let embed = async |Json(body): Json<Value>| numbers(&strings(&body["input"])[..1]);
     let url = serve(Router::new().route("/embeddings", post(embed))).await;
-    let embedder = OpenAiEmbedder::builder(&format!("{url}/embeddings/"), "m").unwrap();
+    let embedder = OpenAiEmbedder::builder(&format!("{url}/embeddings/"), "m");
     let index =
         Index::builder().embedder(embedder.connect().await.unwrap()).in_memory().await.unwrap();
     let added = index.add_all([Document::new("a", "1"), Document::new("b", "2")]).await;
@@ -117,19 +117,31 @@ async fn rate_limits_are_waited_out_and_keys_stay_secret() {
         Err((status, [("retry-after", "0")], format!("no luck with {key}")))
     };
     let url = serve(Router::new().route("/embeddings", post(embed))).await + "?token=sk-query";
-    let connect = |key| OpenAiEmbedder::builder(&url, "m").unwrap().key(key).connect();
+    let connect = |key| OpenAiEmbedder::builder(&url, "m").key(key).connect();
 
-    let embedder = connect("sk-right").await.unwrap();
+    let embedder = connect("sk-right\n").await.unwrap();
     let (refused, down) =
         (connect("sk-wrong").await.unwrap_err(), connect("sk-down").await.unwrap_err());
     assert_eq!(embedder.dimensions(), 2);
     assert!(refused.to_string().contains("401"), "{refused}");
+    assert!(matches!(refused.kind(), ErrorKind::CredentialRefused { .. }), "{refused}");
     assert!(matches!(down.kind(), ErrorKind::Unavailable { .. }), "{down}");
     assert!(!format!("{embedder:?} {refused:#?} {down:#?}").contains("sk-"));
 }
 
 #[tokio::test]
-async fn a_reranker_sees_more_than_top_k_and_decides() {
+async fn a_url_is_checked_on_connecting_and_keeps_its_last_part() {
+    let error = OpenAiEmbedder::builder("localhost:1", "m").connect().await.unwrap_err();
+    assert!(error.to_string().contains("http(s)"), "{error}");
+
+    let embed = post(async || numbers(&["1".into()]));
+    let url = serve(Router::new().route("/our-embeddings/embeddings", embed)).await;
+    let embedder = OpenAiEmbedder::builder(&format!("{url}/our-embeddings"), "m");
+    assert_eq!(embedder.connect().await.unwrap().dimensions(), 2);
+}
+
+#[tokio::test]
+async fn a_reranker_sees_more_than_limit_and_decides() {
     let rerank = async |Json(body): Json<Value>| {
         let texts = strings(&body["documents"]).into_iter().enumerate().rev();
         let results = texts.map(|(n, text)| json!({ "index": n, "relevance_score": text.len() }));
@@ -137,8 +149,7 @@ async fn a_reranker_sees_more_than_top_k_and_decides() {
         Json(json!({ "results": results.collect::<Vec<_>>() }))
     };
     let url = serve(Router::new().route("/rerank", post(rerank))).await;
-    let index =
-        Index::builder().reranker(HttpReranker::new(&url, "m").unwrap()).tfidf().unwrap().top_k(1);
+    let index = Index::builder().reranker(HttpReranker::new(&url, "m")).tfidf().unwrap().limit(1);
     add(&index, &[("short", "tea"), ("long", "tea with milk"), ("none", "a long text on coffee")])
         .await;
     let hits = index.search("tea").await.unwrap();
@@ -165,6 +176,22 @@ async fn the_default_index_finds_by_meaning_and_by_exact_word() {
     for query in ["Auto nach Kündigung", "仓库"] {
         assert_eq!(found(&index, query).await, found(&index.mode(Mode::Keywords), query).await);
     }
+}
+
+#[tokio::test]
+async fn random_letters_find_nothing_and_a_rare_word_finds_its_meaning() {
+    let index = Index::builder().in_memory().await.unwrap();
+    let texts = [
+        ("blood", "The patient had a low platelet count and bruised easily."),
+        ("code", "Replace the toner when the display shows ZX4711."),
+        ("cake", "Bake the sponge for forty minutes."),
+    ];
+    add(&index, &texts).await;
+    for query in ["zzzz", "xyzzy plugh", "asdfghjkl"] {
+        assert_eq!(index.search(query).await.unwrap(), [], "{query}");
+    }
+    assert_eq!(found(&index, "thrombocytopenia").await[0], "blood");
+    assert_eq!(found(&index, "dessert").await[0], "cake");
 }
 
 #[tokio::test]
@@ -197,7 +224,7 @@ async fn passages_fit_the_models_window_whatever_the_chunking() {
     for chunking in [Chunking::default(), Chunking::words(5000)] {
         let index = Index::builder().chunking(chunking).in_memory().await.unwrap();
         index.add(Document::new("a", &text).title("Notes of the week")).await.unwrap();
-        let hits = index.mode(Mode::Keywords).top_k(50).search("clinic").await.unwrap();
+        let hits = index.mode(Mode::Keywords).limit(50).search("clinic").await.unwrap();
         assert_eq!(hits.iter().map(|hit| hit.text.matches("clinic.").count()).sum::<usize>(), 30);
         assert!(hits.iter().all(|hit| model.count_tokens(&hit.text) + 4 <= model.window()));
     }

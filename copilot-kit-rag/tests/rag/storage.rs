@@ -50,7 +50,7 @@ async fn accepted_writes_survive_kill_9() {
         accepted.extend(one.into_iter().chain(other));
     }
 
-    let index = builder.open(&folder).await.unwrap().top_k(1000);
+    let index = builder.open(&folder).await.unwrap().limit(1000);
     let documents = index.documents().await.unwrap();
     assert!(accepted.iter().all(|id| documents.iter().any(|document| document.id == *id)));
     for mode in [Mode::Keywords, Mode::Vectors] {
@@ -66,9 +66,19 @@ async fn handles_that_share_a_store_see_each_others_writes_at_once() {
         for n in 0..10 {
             let (writer, reader) = if n % 2 == 0 { (&one, &other) } else { (&other, &one) };
             add(writer, &[(&n.to_string(), "shared")]).await;
-            assert_eq!(found(&reader.top_k(20), "shared").await.len(), n + 1);
+            assert_eq!(found(&reader.limit(20), "shared").await.len(), n + 1);
         }
     }
+}
+
+#[tokio::test]
+async fn a_folder_opens_while_another_process_writes() {
+    let place = Place::new(Kind::Folder);
+    add(&place.open().await, &[("a", "kept")]).await;
+    let lock = std::fs::File::open(place.folder.path().join("copilot-kit-rag.lock")).unwrap();
+    lock.lock().unwrap();
+    let index = tokio::time::timeout(Duration::from_secs(60), place.open()).await.unwrap();
+    assert_eq!(found(&index, "kept").await, ["a"]);
 }
 
 #[tokio::test]
@@ -128,6 +138,11 @@ async fn a_bulk_load_spans_batches_and_keeps_the_last_of_an_id() {
     assert_eq!(index.add_all(documents).await.unwrap(), 9000);
     assert_eq!(index.documents().await.unwrap().len(), 8500);
     assert_eq!(found(&index, "n7 n8507 n600").await, ["600", "7"]);
+
+    let again = (0..5000).map(|n| Document::new((n % 4900).to_string(), format!("item m{n}")));
+    index.add_all(again).await.unwrap();
+    assert_eq!(index.documents().await.unwrap().len(), 8500);
+    assert_eq!(found(&index, "n8507 n600 n5000 m7 m600 m4907").await, ["5000", "600", "7"]);
 }
 
 #[tokio::test]

@@ -7,6 +7,8 @@ use copilot_kit_rag::{Document, Embedder, Index, IndexBuilder, PassageExt, RagEr
 use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
 
+pub(crate) const MAX_FILE_BYTES: usize = 128 << 20;
+
 /// A quick embedder: texts are as close as they share words. It counts the texts that it embeds.
 #[derive(Clone, Default)]
 pub(crate) struct Words(Arc<AtomicUsize>);

@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use copilot_kit_core::Owner;
-use copilot_kit_rag::{Chunking, Filter, Index, MAX_FILE_BYTES, Mode, Progress, SkipCause};
+use copilot_kit_rag::{Chunking, Document, Filter, Index, IndexProgress, Mode, SkipCause};
 use tempfile::tempdir;
 
-use crate::support::{Kind, Place, Words, add, keyword_index};
+use crate::support::{Kind, MAX_FILE_BYTES, Place, Words, add, keyword_index};
 
 fn write(folder: impl AsRef<Path>, name: &str, contents: impl AsRef<[u8]>) {
     let path = folder.as_ref().join(name);
@@ -17,7 +17,7 @@ fn write(folder: impl AsRef<Path>, name: &str, contents: impl AsRef<[u8]>) {
 }
 
 async fn sources(index: &Index, query: &str) -> Vec<String> {
-    let hits = index.mode(Mode::Keywords).top_k(50).search(query).await.unwrap();
+    let hits = index.mode(Mode::Keywords).limit(50).search(query).await.unwrap();
     let mut sources: Vec<_> = hits.into_iter().map(|hit| hit.source).collect();
     sources.sort();
     sources
@@ -99,7 +99,7 @@ async fn the_walk_leaves_out_what_it_should_and_reports_what_it_cannot_use() {
     symlink(outside.path(), folder.join("up")).unwrap();
     symlink("kept.txt", folder.join("alias.txt")).unwrap();
 
-    let reports = Arc::new(Mutex::new(Vec::<Progress>::new()));
+    let reports = Arc::new(Mutex::new(Vec::<IndexProgress>::new()));
     let seen = reports.clone();
     let builder =
         Index::builder().keywords_only().on_progress(move |now| seen.lock().unwrap().push(now));
@@ -128,7 +128,7 @@ async fn the_walk_leaves_out_what_it_should_and_reports_what_it_cannot_use() {
 async fn a_sync_removes_nothing_that_is_not_its_own() {
     let (home, index) = (tempdir().unwrap(), keyword_index().await);
     let [docs, other] = ["docs", "docs2"].map(|name| home.path().join(name));
-    let tenant = index.owned_by(Owner::tenant("t"));
+    let tenant = index.of(Owner::tenant("t"));
     write(&docs, "a.txt", "word");
     write(&other, "a.txt", "word");
     write(&home, "single.txt", "word");
@@ -149,6 +149,23 @@ async fn a_sync_removes_nothing_that_is_not_its_own() {
     assert_eq!(index.sync(&docs).await.unwrap().removed, 1);
     assert_eq!(sources(&index, "word").await, ["a.txt", "note", "single.txt"]);
     assert_eq!(tenant.documents().await.unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn the_files_of_from_path_are_everyones_and_an_upload_must_name_its_owner() {
+    let (folder, data) = (tempdir().unwrap(), tempdir().unwrap());
+    write(&folder, "manual.txt", "word");
+    let builder = Index::builder().keywords_only().data_dir(data.path());
+    let index = builder.from_path(&folder).await.unwrap();
+    assert_eq!(data.path().join("indexes").read_dir().unwrap().count(), 1);
+    assert_eq!(index.sync(&folder).await.unwrap().unchanged, 1);
+
+    let (upload, acme) = (Document::new("upload", "word"), index.of(Owner::tenant("acme")));
+    assert!(index.add(upload.clone()).await.unwrap_err().to_string().contains("whose"));
+    assert!(index.add_all([upload.clone()]).await.is_err());
+    acme.add(upload).await.unwrap();
+    assert_eq!(sources(&acme, "word").await, ["manual.txt", "upload"]);
+    assert_eq!(sources(&index, "word").await, ["manual.txt"]);
 }
 
 #[tokio::test]

@@ -181,9 +181,9 @@ async fn check_index(index: Index) -> Result<()> {
     };
     let (keywords, vectors) = (index.mode(Mode::Keywords), index.mode(Mode::Vectors));
     assert_eq!(sources(keywords.clone(), "warranties").await, ["terms.md"]);
-    assert_eq!(sources(vectors.top_k(1), "moon").await, ["care.md"]);
+    assert_eq!(sources(vectors.limit(1), "moon").await, ["care.md"]);
     assert_eq!(sources(vectors.filter(Filter::eq("year", 2025)), "apron").await, ["terms.md"]);
-    assert_eq!(sources(keywords.owned_by(ada()), "tin").await, ["mine.md"]);
+    assert_eq!(sources(keywords.of(ada()), "tin").await, ["mine.md"]);
     assert!(sources(keywords.clone(), "tin").await.is_empty());
 
     let found = index.search("bowls").await?.remove(0);

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::Path;
 
 use copilot_kit_core::prelude::*;
-use copilot_kit_rag::{Index, LocalEmbedder, Progress};
+use copilot_kit_rag::{Index, IndexProgress, LocalEmbedder};
 use indicatif::{ProgressBar, ProgressStyle};
 
 const INSTRUCTIONS: &str =
@@ -71,7 +71,7 @@ async fn index(path: &Path) -> Result<Index> {
     index
 }
 
-fn show(bar: &ProgressBar, progress: Progress) {
+fn show(bar: &ProgressBar, progress: IndexProgress) {
     if let Some(skipped) = progress.skipped {
         bar.suspend(|| eprintln!("Skipped {skipped}"));
     }

@@ -5,6 +5,6 @@ use copilot_kit_rag::Document;
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    println!("{}", Document::from_file(examples_support::argument_or("README.md")).await?.text());
+    println!("{}", Document::read(examples_support::argument_or("README.md")).await?.text());
     Ok(())
 }

@@ -9,8 +9,8 @@ mod ranking;
 mod schema;
 mod snapshot;
 mod vectors;
+mod writer;
 
-use std::collections::HashSet;
 use std::fs::{DirBuilder, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -20,12 +20,13 @@ use async_trait::async_trait;
 use copilot_kit_core::{Error, Owner, Passage, Result};
 use parking_lot::Mutex;
 use tantivy::directory::{MmapDirectory, RamDirectory};
-use tantivy::indexer::LogMergePolicy;
+use tantivy::indexer::{IndexWriterOptions, LogMergePolicy};
 use tantivy::{Directory, IndexSettings, IndexWriter, Term};
 
 use self::schema::{KEY, OWNER};
 use self::snapshot::Snapshot;
 use self::vectors::VectorPlugin;
+use self::writer::Writes;
 use super::{Backend, Batches, Manifest, Query, Record, owner_key};
 use crate::error::{at, blocking};
 
@@ -33,12 +34,10 @@ use crate::error::{at, blocking};
 const META: &str = "meta.json";
 const MANIFEST: &str = "copilot-kit-rag.json";
 const LOCK: &str = "copilot-kit-rag.lock";
-const WRITER_BYTES: usize = 64 << 20;
 
 pub(crate) struct Embedded {
     store: Arc<Store>,
-    /// Writers in this process queue here, and not each on a thread.
-    turn: Arc<tokio::sync::Mutex<()>>,
+    writes: Writes,
 }
 
 struct Store {
@@ -52,7 +51,7 @@ struct Store {
 impl Embedded {
     pub(crate) async fn open(folder: Option<PathBuf>, manifest: Manifest) -> Result<Self> {
         let store = Arc::new(blocking(move || Store::open(folder, &manifest)).await?);
-        Ok(Self { store, turn: Arc::default() })
+        Ok(Self { store, writes: Writes::start()? })
     }
 
     async fn read<T: Send + 'static>(
@@ -67,12 +66,8 @@ impl Embedded {
         &self,
         work: impl FnOnce(&Snapshot, &IndexWriter) -> tantivy::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (store, turn) = (self.store.clone(), self.turn.clone().lock_owned().await);
-        blocking(move || {
-            let _turn = turn;
-            store.commit(work).map_err(store.failed())
-        })
-        .await
+        let store = self.store.clone();
+        self.writes.run(move || store.commit(work).map_err(store.failed())).await
     }
 }
 
@@ -95,8 +90,10 @@ impl Store {
 
     /// Creates the index unless it is there, and returns its manifest.
     fn create(&self, manifest: &str) -> tantivy::Result<Vec<u8>> {
-        let _lock = self.lock()?;
-        if !self.directory.exists(Path::new(MANIFEST))? {
+        // Opening does not wait for another process's write.
+        let is_new = || self.directory.exists(Path::new(MANIFEST)).map(|exists| !exists);
+        let _lock = if is_new()? { self.lock()? } else { None };
+        if is_new()? {
             // Small blocks, because a search reads one passage from each.
             let settings = IndexSettings { docstore_blocksize: 2048, ..IndexSettings::default() };
             let builder = tantivy::Index::builder().schema(schema::schema()).settings(settings);
@@ -142,7 +139,8 @@ impl Store {
         work: impl FnOnce(&Snapshot, &IndexWriter) -> tantivy::Result<T>,
     ) -> tantivy::Result<T> {
         let _lock = self.lock()?;
-        let mut writer = self.index()?.writer_with_num_threads(1, WRITER_BYTES)?;
+        let options = IndexWriterOptions::builder().num_merge_threads(1).build();
+        let mut writer = self.index()?.writer_with_options(options)?;
         // A killed writer may have left files under the names that this one will use.
         writer.garbage_collect_files().wait()?;
         // The write waits for the merges that it sets off, so they are kept small.
@@ -191,22 +189,8 @@ pub(crate) fn is_index(folder: &Path) -> bool {
 impl Backend for Embedded {
     async fn put(&self, owner: &Owner, mut batches: Batches) -> Result<()> {
         let owner = owner_key(owner);
-        self.commit(move |before, writer| {
-            let (mut order, mut written) = (before.next_order(), HashSet::new());
-            for entry in std::iter::from_fn(|| batches.blocking_recv()).flatten() {
-                // Each delete is checked against every segment at the commit, so none is wasted.
-                let key = schema::key(&owner, &entry.record.info.id);
-                if !written.insert(key.clone()) || before.has(&key)? {
-                    writer.delete_term(Term::from_field_bytes(KEY, &key));
-                }
-                for document in schema::documents(&owner, &entry, order) {
-                    writer.add_document(document?)?;
-                }
-                order += entry.chunks.len() as u64;
-            }
-            Ok(())
-        })
-        .await
+        let entries = std::iter::from_fn(move || batches.blocking_recv()).flatten();
+        self.commit(move |before, writer| writer::put(before, writer, &owner, entries)).await
     }
 
     async fn delete(&self, owner: &Owner, ids: Vec<String>) -> Result<usize> {
@@ -222,7 +206,7 @@ impl Backend for Embedded {
         .await
     }
 
-    async fn delete_owner(&self, owner: &Owner) -> Result<()> {
+    async fn forget(&self, owner: &Owner) -> Result<()> {
         let (key, whole_tenant) = (owner_key(owner), owner.user.is_none());
         self.commit(move |before, writer| {
             let keys = if whole_tenant { before.owners_under(&key)? } else { vec![key.into()] };

@@ -23,7 +23,7 @@ pub(super) const PASSAGE: Field = Field::from_field_id(5);
 pub(super) const RECORD: Field = Field::from_field_id(6);
 pub(super) const VECTOR: Field = Field::from_field_id(7);
 /// A number that rises with each passage written.
-const ORDER: Field = Field::from_field_id(8);
+pub(super) const ORDER: Field = Field::from_field_id(8);
 pub(super) const ORDER_NAME: &str = "order";
 
 /// The fields, in the order of their ids.

@@ -162,7 +162,7 @@ impl Backend for Postgres {
         Ok(deleted)
     }
 
-    async fn delete_owner(&self, owner: &Owner) -> Result<()> {
+    async fn forget(&self, owner: &Owner) -> Result<()> {
         let mut client = self.pool.client().await?;
         let tx = self.begin(&mut client, owner).await?;
         let condition = if owner.user.is_none() { "starts_with(owner, $1)" } else { "owner = $1" };
