@@ -1,36 +1,19 @@
 //! HTML, as the text that a reader sees. It is read token by token, so nesting costs nothing.
 
-use html5gum::{DefaultEmitter, Token, Tokenizer};
+use html5gum::{DefaultEmitter, State, Token, Tokenizer};
 
 use super::outline::Outline;
 use crate::section::{Layout, Section, line_starts};
 
 /// Elements whose content is not part of the page's own text.
 const HIDDEN: &[&str] = &["script", "style", "template", "noscript", "iframe", "svg", "nav"];
+#[rustfmt::skip]
 const PARAGRAPHS: &[&str] = &[
-    "p",
-    "div",
-    "section",
-    "article",
-    "main",
-    "header",
-    "footer",
-    "aside",
-    "blockquote",
-    "pre",
-    "ul",
-    "ol",
-    "dl",
-    "table",
-    "figure",
-    "form",
-    "details",
-    "hr",
-    "title",
-    "address",
+    "p", "div", "section", "article", "main", "header", "footer", "aside", "blockquote", "pre",
+    "ul", "ol", "dl", "table", "figure", "form", "details", "hr", "title", "address",
 ];
 const LINES: &[&str] =
-    &["br", "li", "tr", "dt", "dd", "caption", "figcaption", "summary", "option"];
+    &["br", "li", "tr", "dt", "dd", "caption", "figcaption", "summary", "option", "button"];
 
 pub(super) fn sections(html: &str) -> Vec<Section> {
     let starts: Vec<_> = line_starts(html).collect();
@@ -38,11 +21,17 @@ pub(super) fn sections(html: &str) -> Vec<Section> {
     let mut emitter = DefaultEmitter::<usize>::new_with_span();
     emitter.naively_switch_states(true);
 
-    let mut page = Page { outline: Outline::new(Layout::Prose), heading: None, hidden: 0, pre: 0 };
-    for token in Tokenizer::new_with_emitter(html, emitter).flatten() {
+    let mut page =
+        Page { outline: Outline::new(Layout::Prose), heading: None, hidden: 0, pre: 0, boxes: 0 };
+    let mut tokens = Tokenizer::new_with_emitter(html, emitter);
+    while let Some(Ok(token)) = tokens.next() {
         match token {
             Token::StartTag(tag) => {
                 let name = String::from_utf8_lossy(&tag.name);
+                if tag.self_closing {
+                    // In XHTML and SVG, `<title/>` and `<script/>` have no end tag to wait for.
+                    tokens.set_state(State::Data);
+                }
                 if !(tag.self_closing && HIDDEN.contains(&&*name)) {
                     page.tag(&name, true, line_at(tag.span.start));
                 }
@@ -67,6 +56,8 @@ struct Page {
     /// How many hidden, and how many preformatted, elements are open.
     hidden: usize,
     pre: usize,
+    /// How many boxes are open within the hidden ones.
+    boxes: usize,
 }
 
 impl Page {
@@ -74,6 +65,11 @@ impl Page {
         let step = |depth: usize| if opens { depth + 1 } else { depth.saturating_sub(1) };
         match name.as_bytes() {
             _ if HIDDEN.contains(&name) => self.hidden = step(self.hidden),
+            b"div" | b"header" | b"aside" if self.hidden > 0 => match (opens, self.boxes) {
+                // The end of the box around it also ends a `<nav>` that was left open.
+                (false, 0) => self.hidden = 0,
+                _ => self.boxes = step(self.boxes),
+            },
             _ if self.hidden > 0 => {}
             [b'h', level @ b'1'..=b'6'] => {
                 self.end_heading();
@@ -83,6 +79,9 @@ impl Page {
             _ if PARAGRAPHS.contains(&name) => self.gap("\n\n"),
             _ if LINES.contains(&name) => self.gap("\n"),
             _ => {}
+        }
+        if self.hidden == 0 {
+            self.boxes = 0;
         }
         if name == "pre" {
             self.pre = step(self.pre);

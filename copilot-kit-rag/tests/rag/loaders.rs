@@ -69,6 +69,32 @@ async fn html_gives_what_a_reader_sees_with_its_lines() {
     assert_eq!(text("deep.html", "<div>".repeat(100_000) + "bottom"), "bottom");
 }
 
+#[test]
+fn an_element_with_no_end_tag_does_not_swallow_the_page() {
+    for start in [
+        "<title/><script src='a.js'/>",
+        "<svg><style/></svg>",
+        "<div><nav><div>Menu</div>More</div>",
+    ] {
+        assert_eq!(text("a.xhtml", format!("{start}<p>Kept.</p>")), "Kept.");
+    }
+}
+
+#[test]
+fn values_are_never_labelled_with_what_is_not_a_header() {
+    for (csv, expected) in [
+        (",price\ntea,2\njam,3", "tea; price: 2\njam; price: 3"),
+        (
+            "By,Ann\nOn,Monday\n\nitem,price,note\ntea,2,hot",
+            "By; Ann\nOn; Monday\nitem: tea; price: 2; note: hot",
+        ),
+        ("item,price\ntea,2,hot\njam,3,red", "item: tea; price: 2; hot\nitem: jam; price: 3; red"),
+        ("note\nsoon; later\nnow\nnever", "note\nsoon; later\nnow\nnever"),
+    ] {
+        assert_eq!(text("a.csv", csv), expected);
+    }
+}
+
 #[tokio::test]
 async fn rows_carry_their_column_names_in_any_dialect() {
     let expected = "name: Ann; note: red, big\nname: Bob; note: two lines";

@@ -72,6 +72,23 @@ async fn handles_that_share_a_store_see_each_others_writes_at_once() {
 }
 
 #[tokio::test]
+async fn a_folder_keeps_only_the_files_that_it_needs() {
+    let place = Place::new(Kind::Folder);
+    let index = place.open().await;
+    let file = |name| place.folder.path().join(name);
+    let (mine, left_by_a_crash) = (file("notes.txt".into()), file("a".repeat(32) + ".store"));
+    std::fs::write(&mine, "").and(std::fs::write(&left_by_a_crash, "")).unwrap();
+    let count = || place.folder.path().read_dir().unwrap().count();
+    add(&index, &[("a", "first")]).await;
+    let after_one = count();
+    for _ in 0..3 {
+        add(&index, &[("a", "again")]).await;
+    }
+    assert!(mine.exists() && !left_by_a_crash.exists());
+    assert_eq!(count(), after_one);
+}
+
+#[tokio::test]
 async fn a_folder_opens_while_another_process_writes() {
     let place = Place::new(Kind::Folder);
     add(&place.open().await, &[("a", "kept")]).await;

@@ -4,6 +4,7 @@
 //! is held between writes: each takes a file lock and opens a writer of its own. Any number of
 //! processes can therefore share the folder.
 
+mod folder;
 mod keywords;
 mod ranking;
 mod schema;
@@ -19,10 +20,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use copilot_kit_core::{Error, Owner, Passage, Result};
 use parking_lot::Mutex;
-use tantivy::directory::{MmapDirectory, RamDirectory};
+use tantivy::directory::RamDirectory;
 use tantivy::indexer::{IndexWriterOptions, LogMergePolicy};
 use tantivy::{Directory, IndexSettings, IndexWriter, Term};
 
+use self::folder::Folder;
 use self::schema::{KEY, OWNER};
 use self::snapshot::Snapshot;
 use self::vectors::VectorPlugin;
@@ -77,7 +79,7 @@ impl Store {
             None => Box::new(RamDirectory::create()),
             Some(folder) => {
                 claim(folder).map_err(at(folder))?;
-                Box::new(MmapDirectory::open(folder).map_err(at(folder))?)
+                Box::new(Folder::open(folder).map_err(at(folder))?)
             }
         };
         let dimensions = manifest.dimensions;
