@@ -6,8 +6,10 @@ use std::sync::Arc;
 use copilot_kit_core::{
     AgentPattern, Context, Error, ErrorKind, EventKind, Result, Tool, ToolOutput,
 };
-use futures::TryStreamExt;
+use futures::{TryFutureExt, TryStreamExt};
 use serde_json::{Value, json};
+
+use super::content;
 
 pub(super) fn as_tool(pattern: Arc<dyn AgentPattern>) -> Tool {
     let name = pattern.name().replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
@@ -17,7 +19,8 @@ pub(super) fn as_tool(pattern: Arc<dyn AgentPattern>) -> Tool {
     };
     let message = json!({ "type": "string", "description": "The whole question or task." });
     let schema = json!({ "properties": { "message": message }, "required": ["message"] });
-    let handler = move |arguments, cx| ask(pattern.clone(), arguments, cx);
+    let failed = |error| async move { Ok(ToolOutput::error(content::explain(&error))) };
+    let handler = move |arguments, cx| ask(pattern.clone(), arguments, cx).or_else(failed);
     // The agent's own limits hold, and not a tool's.
     Tool::new(name, description, schema, handler).timeout(std::time::Duration::MAX)
 }

@@ -8,7 +8,9 @@ use serde_json::json;
 use crate::PASSAGE_KEY;
 
 pub(super) fn to_result(outcome: Result<ToolOutput>) -> CallToolResult {
-    let output = outcome.unwrap_or_else(|error| ToolOutput::error(explain(&error)));
+    let output = outcome.unwrap_or_else(|error| {
+        ToolOutput::error(if is_for_model(&error) { error.to_string() } else { explain(&error) })
+    });
     let ToolOutput { text, images, passages, failed, .. } = output;
     let has_text = !text.is_empty() || (images.is_empty() && passages.is_empty());
     let blocks = has_text.then(|| ContentBlock::text(text)).into_iter();
@@ -17,13 +19,31 @@ pub(super) fn to_result(outcome: Result<ToolOutput>) -> CallToolResult {
     (if failed { CallToolResult::error } else { CallToolResult::success })(blocks.collect())
 }
 
-/// A request cannot pause, so it says what it lacked.
+/// A tool's own error, or what a gateway's server made of the call. The model needs both.
+fn is_for_model(error: &Error) -> bool {
+    match error.kind() {
+        ErrorKind::Other(_) => true,
+        #[cfg(feature = "client")]
+        ErrorKind::Component { source, .. } if matches!(source.kind(), ErrorKind::Other(_)) => {
+            source.downcast_ref::<crate::McpError>().is_some()
+        }
+        _ => false,
+    }
+}
+
+/// What a client is told of an error. A request cannot pause, so it says what it lacked.
 pub(super) fn explain(error: &Error) -> String {
     match error.kind() {
         ErrorKind::Paused { requests } => {
             Vec::from_iter(requests.iter().map(|request| unmet(&request.need))).join("\n")
         }
-        _ => error.to_string(),
+        _ => {
+            let message = error.public_message();
+            if message != error.to_string() {
+                tracing::warn!(code = error.code(), %error, "an MCP request failed");
+            }
+            message
+        }
     }
 }
 

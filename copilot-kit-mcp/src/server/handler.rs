@@ -3,7 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use copilot_kit_core::{CancellationToken, Context, EventKind, Owner, Tool, ToolCall, ToolOutput};
+use copilot_kit_core::{
+    CancellationToken, Context, ErrorKind, EventKind, Owner, Tool, ToolCall, ToolOutput,
+};
 use futures::future::try_join_all;
 use http::request::Parts;
 use rmcp::model::{
@@ -140,10 +142,12 @@ impl Handler {
     /// The tools of each source.
     async fn lists(&self, cx: &Context) -> Result<Vec<Vec<Tool>>, ErrorData> {
         let listing = self.0.sources.iter().map(|source| async move {
-            source.tools(cx).await.map_err(|error| {
-                let (name, cause) = (source.name(), content::explain(&error));
-                let message = format!("the tool source `{name}` failed: {cause}");
-                ErrorData::internal_error(message, None)
+            source.tools(cx).await.map_err(|mut error| {
+                if !error.is_paused() {
+                    let name = format!("the tool source `{}`", source.name());
+                    error = ErrorKind::Component { name, source: error }.into();
+                }
+                ErrorData::internal_error(content::explain(&error), None)
             })
         });
         try_join_all(listing).await

@@ -269,6 +269,27 @@ async fn a_served_agent_runs_as_its_caller_and_reports_its_steps() {
     assert_has(ask(json!(7)).await.unwrap().text, "`message` must be text");
 }
 
+#[tokio::test]
+async fn what_a_model_or_a_store_said_stays_on_the_server() {
+    let (_model, agent) = scripted([Step::error(400, "bad", "secret")]).await;
+    let store =
+        tool("store", "", async |()| Err::<(), _>(Error::unavailable("the store", "secret")));
+    let mcp = served(McpServer::new("s").agent(agent.named("desk")).tool(store)).await;
+    for (name, arguments, expected) in [
+        ("desk", json!({ "message": "Hi" }), "the model failed"),
+        ("store", json!({}), "the store is unavailable"),
+    ] {
+        let output = mcp.call(name, arguments, &Context::default()).await;
+        let ToolOutput { text, failed, .. } = output.unwrap();
+        assert!(failed && text.contains(expected) && !text.contains("secret"), "{text}");
+    }
+
+    let upstream =
+        Mock::bent(json!(["a"]), |seen| seen.tool().map(|_| error(seen, -32602, "no id")));
+    let gateway = served(McpServer::new("s").tools(upstream.await.client())).await;
+    assert_has(call(&gateway, "a").await.unwrap().text, "no id");
+}
+
 /// The names of the current span and its ancestors.
 fn lineage() -> String {
     let names = tracing::Span::current().with_subscriber(|(id, dispatch)| {
