@@ -2,6 +2,8 @@
 
 pub mod tools;
 
+use axum::extract::Request;
+use axum::middleware::{from_fn, map_request};
 use axum::routing::get;
 use axum::{Extension, Router};
 use copilot_kit_mcp::McpServer;
@@ -17,10 +19,19 @@ pub fn server() -> McpServer {
 
 /// That server at `/mcp`, where a call continues its caller's trace, and the health routes.
 pub fn app() -> Router {
-    Router::new()
+    let routes = Router::new()
         .route_service("/mcp", server().http())
-        .route_layer(axum::middleware::from_fn(examples_telemetry::trace))
+        .route_layer(from_fn(examples_telemetry::trace))
         .route_layer(Extension(Route("/mcp".into())))
         .route("/health", get(async || "Healthy"))
-        .route("/alive", get(async || "Healthy"))
+        .route("/alive", get(async || "Healthy"));
+    Router::new().fallback_service(routes).layer(map_request(respell))
+}
+
+/// The playground's clients may write a path in any case, and with a trailing slash.
+async fn respell(mut request: Request) -> Request {
+    if let Ok(uri) = request.uri().path().trim_end_matches('/').to_lowercase().parse() {
+        *request.uri_mut() = uri;
+    }
+    request
 }

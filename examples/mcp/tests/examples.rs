@@ -29,7 +29,7 @@ async fn the_server_keeps_the_wire_contract() {
     assert_eq!(post(both, notice).await.unwrap().status(), 202);
     assert_eq!(http.get(&url).send().await.unwrap().status(), 405);
     assert_eq!(http.delete(&url).send().await.unwrap().status(), 405);
-    for path in ["/health", "/alive"] {
+    for path in ["/health", "/alive", "/Health/"] {
         assert_eq!(
             http.get(server.url(path)).send().await.unwrap().text().await.unwrap(),
             "Healthy"
@@ -37,7 +37,7 @@ async fn the_server_keeps_the_wire_contract() {
     }
 
     let mut client = example("mcp_client", data.path()).unwrap();
-    let answer = output(client.env("MCP_SERVER_URL", &url), "").await.unwrap();
+    let answer = output(client.env("MCP_SERVER_URL", server.url("/MCP/")), "").await.unwrap();
     assert!(answer.contains("Weather in Tokyo: 28.1°C, Humid."), "{answer}");
     assert!(server.terminate().await.unwrap().success());
 }
@@ -101,6 +101,8 @@ async fn the_tools_in_text() {
     for (expression, end) in [
         ("7/2", "Result: 3.5"),
         ("-(2 + 3) * 4 % 7", "Result: -6"),
+        ("0.1 + 0.2", "Result: 0.3"),
+        ("1.1 * 100 = 110", "Result: True"),
         ("1 + 1 <= 2", "Result: True"),
         ("1/(2-2)", "!Error evaluating '1/(2-2)': division by zero"),
         ("sqrt(4)", "!Error evaluating 'sqrt(4)': a number is expected at 's'"),

@@ -44,10 +44,10 @@ pub(super) fn calculate(Ask { expression }: Ask, form: Form) -> ToolOutput {
     }
     let result = match evaluate(&expression) {
         Ok(Outcome::Truth(truth)) => json!(if truth { "True" } else { "False" }),
-        Ok(Outcome::Number(whole)) if whole.fract() == 0.0 && whole.abs() < 1e15 => {
-            json!(whole as i64)
-        }
-        Ok(Outcome::Number(number)) => json!(number),
+        Ok(Outcome::Number(number)) => match tidy(number) {
+            whole if whole.fract() == 0.0 && whole.abs() < 1e15 => json!(whole as i64),
+            number => json!(number),
+        },
         Err(why) => {
             return ToolOutput::error(match form {
                 Form::Text => format!("Error evaluating '{expression}': {why}"),
@@ -65,7 +65,7 @@ fn evaluate(expression: &str) -> Result<Outcome, String> {
     let mut parser = Parser(expression.trim());
     let left = parser.sum(0)?;
     let outcome = match COMPARISONS.iter().find(|(sign, _)| parser.take(sign)) {
-        Some((_, holds)) => Outcome::Truth(holds(&left, &parser.sum(0)?)),
+        Some((_, holds)) => Outcome::Truth(holds(&tidy(left), &tidy(parser.sum(0)?))),
         None => Outcome::Number(left),
     };
     if parser.0.is_empty() { Ok(outcome) } else { Err(parser.expected("an operator")) }
@@ -126,6 +126,11 @@ impl Parser<'_> {
             finite(number)
         }
     }
+}
+
+/// A fraction to 15 digits, so that 0.1 + 0.2 is 0.3.
+fn tidy(number: f64) -> f64 {
+    if number.fract() == 0.0 { number } else { format!("{number:.14e}").parse().unwrap_or(number) }
 }
 
 fn finite(number: f64) -> Result<f64, String> {
