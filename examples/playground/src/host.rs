@@ -1,5 +1,6 @@
 //! What the services of one process share, and how it is configured.
 
+use std::num::NonZero;
 use std::time::Duration;
 
 use axum::Router;
@@ -9,8 +10,10 @@ use copilot_kit_memory::Database;
 use examples_support::{address, serve_all};
 use examples_telemetry::Telemetry;
 
-const TURN_TIMEOUT_SECONDS: u64 = 600;
-const MAX_SESSIONS: usize = 200;
+use crate::search::Search;
+
+const TURN_TIMEOUT_SECONDS: NonZero<u64> = NonZero::new(600).unwrap();
+const MAX_SESSIONS: NonZero<usize> = NonZero::new(200).unwrap();
 
 /// The runtime, the store and the settings.
 #[derive(Clone, Debug)]
@@ -20,25 +23,16 @@ pub struct Host {
     pub(crate) database: Database,
     /// What a response calls the model where its request names none.
     pub(crate) model: String,
-    pub(crate) retriever: Retriever,
+    pub(crate) search: Search,
     turn_timeout: Duration,
-}
-
-/// How documents and memories are searched.
-#[derive(Clone, Copy, Debug, PartialEq, strum::EnumString)]
-#[strum(ascii_case_insensitive)]
-pub(crate) enum Retriever {
-    Hybrid,
-    Keywords,
-    TfIdf,
 }
 
 impl Host {
     /// Opens the store and starts the runtime, as the environment says.
     pub async fn start() -> Result<Self> {
-        let retriever = setting("RETRIEVER", "hybrid, keywords or tfidf", Retriever::Hybrid)?;
-        let seconds = setting("TURN_TIMEOUT_SECONDS", "a whole number", TURN_TIMEOUT_SECONDS)?;
-        let sessions = setting("MAX_SESSIONS", "a whole number", MAX_SESSIONS)?;
+        let search = Search::from_env()?;
+        let seconds = setting("TURN_TIMEOUT_SECONDS", "1 or more", TURN_TIMEOUT_SECONDS)?.get();
+        let sessions = setting("MAX_SESSIONS", "1 or more", MAX_SESSIONS)?.get();
         let database = Database::from_env().await?;
         let settings = Copilot::builder().store(database.clone()).max_sessions(sessions);
         let copilot = examples_support::start(settings).await?;
@@ -46,7 +40,7 @@ impl Host {
         let model = copilot.check().await.ok().and_then(|status| status.model);
         let (model, turn_timeout) =
             (model.unwrap_or("default".into()), Duration::from_secs(seconds));
-        Ok(Self { copilot, database, model, retriever, turn_timeout })
+        Ok(Self { copilot, database, model, search, turn_timeout })
     }
 
     /// Gives a run its deadline, and the model that its request named.

@@ -10,6 +10,7 @@ mod http;
 pub mod mcp;
 pub mod page;
 pub mod rag;
+mod search;
 mod sessions;
 
 pub use host::{Host, serve};

@@ -49,14 +49,13 @@ impl Bridge {
 /// Its routes, for the server at `MCP_SERVER_URL` or else at `default_url`. It connects on demand.
 pub async fn api(host: &Host, default_url: &str) -> Result<Router> {
     let url = variable("MCP_SERVER_URL").unwrap_or(default_url.into());
-    let url = url.trim_end_matches('/');
-    let parsed = url::Url::parse(url).ok().filter(|url| url.has_host());
+    let parsed = url::Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let parsed = parsed
         .ok_or(Error::invalid("MCP_SERVER_URL must be a URL, such as http://localhost:5300/mcp"))?;
     let bridge = Bridge {
         host: host.clone(),
         server: McpTools::http(url).turn_headers(|_| examples_telemetry::trace_headers()),
-        endpoint: parsed.origin().ascii_serialization() + parsed.path(),
+        endpoint: parsed.origin().ascii_serialization() + parsed.path().trim_end_matches('/'),
     };
     let routes = Router::new()
         .route("/api/mcp/tools", get(list))

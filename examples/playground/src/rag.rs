@@ -7,13 +7,14 @@ use axum::response::{ErrorResponse, Response};
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 use copilot_kit_core::prelude::*;
-use copilot_kit_rag::{Document, DocumentInfo, Index, LocalEmbedder, PassageExt};
+use copilot_kit_rag::{Document, DocumentInfo, Index, PassageExt};
 use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::Host;
-use crate::host::{Retriever, variable};
+use crate::host::variable;
 use crate::http::{self, Body, Fields, created, deleted, score, time};
+use crate::search::{Retriever, Search};
 use crate::sessions::{Service, Session, Sessions};
 
 /// Its port.
@@ -54,14 +55,14 @@ impl Service for Rag {
             (self.host.copilot.agent(INSTRUCTIONS).named("librarian"), session.setup.top_k);
         // Room for all of `top_k`, however long the passages are.
         agent
-            .retriever(self.index.top_k(top_k))
+            .retriever(self.index.limit(top_k))
             .limits(|limits| limits.context_tokens = top_k * 4096)
     }
 }
 
 /// Its routes.
 pub async fn api(host: &Host) -> Result<Router> {
-    let rag = Rag { host: host.clone(), index: open(host.retriever).await? };
+    let rag = Rag { host: host.clone(), index: open(&host.search).await? };
     add_samples(&rag.index).await?;
     let routes = Router::new()
         .route("/api/rag/documents", get(list).post(add_text))
@@ -82,17 +83,11 @@ pub async fn api(host: &Host) -> Result<Router> {
     )
 }
 
-async fn open(retriever: Retriever) -> Result<Index> {
-    let builder = match retriever {
-        Retriever::TfIdf => return Ok(Index::tfidf()),
-        Retriever::Keywords => Index::builder().keywords_only(),
-        Retriever::Hybrid => {
-            Index::builder().embedder(LocalEmbedder::new().await.map_err(|error| {
-                Error::other(format!(
-                    "{error}. To search with no embedding model, set RETRIEVER=keywords"
-                ))
-            })?)
-        }
+async fn open(search: &Search) -> Result<Index> {
+    let builder = match search.embedder().await? {
+        Some(embedder) => Index::builder().embedder(embedder),
+        None if search.retriever == Retriever::TfIdf => return Ok(Index::tfidf()),
+        None => Index::builder().keywords_only(),
     };
     match variable("DATABASE_URL").filter(|url| url.starts_with("postgres")) {
         Some(url) => builder.postgres(&url, "playground").await,
@@ -103,7 +98,7 @@ async fn open(retriever: Retriever) -> Result<Index> {
 /// Once for each index, so that a sample that was deleted stays so. The mark has an owner that no
 /// request acts as.
 async fn add_samples(index: &Index) -> Result<()> {
-    let marks = index.owned_by(Owner::tenant("playground"));
+    let marks = index.of(Owner::tenant("playground"));
     if marks.document("samples").await?.is_none() {
         for (id, title, text) in SAMPLES {
             index.add(Document::new(id, text).title(title)).await?;
@@ -187,7 +182,7 @@ async fn remove_document(State(rag): State<Rag>, Path(id): Path<String>) -> Resu
 }
 
 async fn search(State(rag): State<Rag>, Body(body): Body) -> Result<Json<Value>> {
-    let found = rag.index.top_k(top_k(&body)?).search(&body.required("query")?).await?;
+    let found = rag.index.limit(top_k(&body)?).search(&body.required("query")?).await?;
     Ok(Json(json!({ "retrievedChunks": Value::from_iter(found.iter().map(chunk)) })))
 }
 

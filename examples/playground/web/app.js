@@ -55,7 +55,7 @@ async function watch(known) {
     );
   };
   if (status) {
-    const { model, notice, services, sessions } = status;
+    const { model, notices, services, sessions } = status;
     const rows = await Promise.all(services.map(row));
     const figure = (label, value) => h("li", {}, label, h("small", { title: value }, value));
     fill(
@@ -64,14 +64,8 @@ async function watch(known) {
       h("ul", {}, rows),
       h("ul", {}, figure("Model", model), figure("Live sessions", sessions.busy + sessions.hot)),
     );
-    if (notice && !known)
-      main.prepend(
-        h(
-          "p.notice",
-          {},
-          notice.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part)),
-        ),
-      );
+    const words = (notice) => notice.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part));
+    if (!known) main.prepend(...notices.map((notice) => h("p.notice", {}, words(notice))));
   }
   setTimeout(watch, HEALTH_EVERY_MS, status);
 }

@@ -254,9 +254,14 @@ export class Thread {
       await this.#run(turn, { answers: { [id]: answer } });
     };
     const proposed = JSON.stringify(call.arguments);
+    // The server would refuse any other value, and the question would be gone by then.
+    const object = (text) => {
+      if (!text.trim().startsWith("{")) throw new Error("The arguments must be a JSON object.");
+      return JSON.parse(text);
+    };
     const question = form(
       "approval",
-      ({ edited }) => answer(edited === proposed ? "approve" : { edit: JSON.parse(edited) }),
+      ({ edited }) => answer(edited === proposed ? "approve" : { edit: object(edited) }),
       h(
         "label",
         {},

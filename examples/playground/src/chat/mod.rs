@@ -19,7 +19,6 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::Host;
-use crate::host::Retriever;
 use crate::http::{self, Body, created, time};
 use crate::sessions::{Service, Session, Sessions};
 
@@ -70,11 +69,12 @@ impl Service for Chat {
 
 /// Its routes.
 pub async fn api(host: &Host) -> Result<Router> {
-    let (mut episodic, mut graph) =
+    let (episodic, graph) =
         (Episodic::new(host.database.clone()), Graph::new(host.database.clone()));
-    if host.retriever != Retriever::Hybrid {
-        (episodic, graph) = (episodic.keywords_only(), graph.keywords_only());
-    }
+    let (episodic, graph) = match host.search.embedder().await? {
+        Some(embedder) => (episodic.embedder(embedder.clone()), graph.embedder(embedder)),
+        None => (episodic.keywords_only(), graph.keywords_only()),
+    };
     let (summary, graph) =
         (Summary::new(host.database.clone()), graph.single_valued(graph::SINGLE_VALUED));
     let plain = host.copilot.agent("You are a helpful assistant.").named("assistant");

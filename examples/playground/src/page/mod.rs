@@ -52,9 +52,10 @@ pub fn app(host: &Host, services: &[(&'static str, String, Router)], traces: Tra
     let listed = Value::from_iter(listed);
     let status = async move || {
         let live = host.copilot.sessions();
+        let stand_in = examples_support::is_stand_in().then_some(examples_support::STAND_IN_NOTICE);
         Json(json!({
             "model": host.model,
-            "notice": examples_support::is_stand_in().then_some(examples_support::STAND_IN_NOTICE),
+            "notices": Value::from_iter(stand_in.into_iter().chain(host.search.notice())),
             "services": listed,
             "sessions": { "busy": live.busy, "hot": live.hot, "warm": live.warm, "spare": live.spare },
         }))

@@ -69,6 +69,10 @@ async function tour() {
   await see(".approval");
   await page.reload();
   await see(".user", "Calculate 6 * 7");
+  await panel.locator(".approval input").fill("48");
+  await click("Approve");
+  await see(".toast", "JSON object", page);
+  await page.locator(".toast").click();
   await panel.locator(".approval input").fill('{"expression":"6 * 8"}');
   await click("Approve");
   await see(".markdown", '"result":48');

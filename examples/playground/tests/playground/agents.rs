@@ -66,7 +66,7 @@ async fn faults_30_31_32_a_plan_is_bounded_and_outlives_a_failed_worker() {
     );
     api.post(ORCHESTRATOR, plan(&[("Writer", "fail"), ("Analyst", "fail")]))
         .await
-        .fails(502, "broken");
+        .fails(502, "the model failed");
 
     let long = api
         .post(

@@ -9,8 +9,9 @@ async fn faults_26_27_28_29_34_the_bridge_connects_on_demand_and_says_when_it_ca
     let server = playground.service("mcp_server").await.base;
     let line = Line::to(server.trim_start_matches("http://").parse().unwrap()).await;
     line.set(false);
-    let setup =
-        Setup::new().await.env("MCP_SERVER_URL", format!("http://{}/mcp?key=secret", line.address));
+    let setup = Setup::new()
+        .await
+        .env("MCP_SERVER_URL", format!("http://{}/mcp/?key=secret", line.address));
     let api = setup.start("mcp_api").await;
     api.get("/api/mcp/tools").await.fails(503, "MCP server");
     api.post("/api/mcp/sessions", json!({ "sessionId": "s" })).await.fails(503, "MCP server");
@@ -50,7 +51,7 @@ async fn faults_26_27_28_29_34_the_bridge_connects_on_demand_and_says_when_it_ca
     api.post("/api/mcp/tools/unknown", json!({})).await.fails(404, "unknown");
 
     line.set(false);
-    api.post("/api/mcp/s/messages", message).await.fails(503, "MCP server");
+    api.post("/api/mcp/s/messages", message).await.fails(503, "tool source");
     api.delete("/api/mcp/s").await.is(204);
 }
 
@@ -59,6 +60,7 @@ async fn fault_29_a_service_that_cannot_start_exits_with_the_cause() {
     let causes = [
         ("COPILOT_CLI_PATH", "no-such-runtime", "runtime"),
         ("RETRIEVER", "magic", "RETRIEVER"),
+        ("TURN_TIMEOUT_SECONDS", "0", "TURN_TIMEOUT_SECONDS"),
         ("MCP_SERVER_URL", "localhost:5300", "MCP_SERVER_URL"),
     ];
     for (variable, value, expected) in causes {

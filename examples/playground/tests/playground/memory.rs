@@ -46,7 +46,9 @@ async fn faults_17_18_19_33_every_turn_reaches_its_own_users_summary() {
     let next = api.post("/api/memory/sessions", json!({ "userId": "mara" })).await.is(201);
     assert_eq!(next["contextSummary"], "- I play the 🎻.\n- I keep bees.…");
     api.say(text(&next["sessionId"]), "I row.").await;
-    assert!(setup.last_request().passages().iter().any(|(_, text)| text.contains("bees")));
+    let request = setup.last_request();
+    assert!(request.passages().iter().any(|(_, text)| text.contains("bees")));
+    assert!(!request.messages()[0].1.contains("bees"), "a user's words are no instructions");
     assert_eq!(
         api.get("/api/memory/mara").await.ok()["summary"],
         "- I play the 🎻.\n- I keep bees.\n- I row."

@@ -71,6 +71,42 @@ async fn the_default_index_finds_by_meaning_and_outlasts_a_restart() {
 }
 
 #[tokio::test]
+async fn with_no_embedding_model_the_same_data_is_searched_by_keywords() {
+    let (cache, hub) = (tempfile::tempdir().unwrap(), Setup::new().await);
+    let online = Setup::new().await.env("RETRIEVER", "");
+    // The runtime is in the usual cache, and the scripted model has no files to give.
+    let offline = Setup::new()
+        .await
+        .env("RETRIEVER", "")
+        .env("COPILOT_KIT_DATA_DIR", online.data().display())
+        .env("COPILOT_CLI_PATH", copilot_kit_core::install_runtime().await.unwrap().display())
+        .env("COPILOT_KIT_CACHE_DIR", cache.path().display())
+        .env("HF_ENDPOINT", hub.model.url());
+    let steps = [
+        (&offline, "Marmalade is bitter.", "marmalade", 0),
+        (&online, "Our puppy barks at the postman.", "noisy dog", 1),
+        (&offline, "Quinces are hard.", "postman", 0),
+    ];
+    for (setup, text, query, by_meaning) in steps {
+        let playground = setup.start("playground").await;
+        let notices = playground.get("/playground/status").await.ok()["notices"].take();
+        assert_eq!(items(&notices).len(), 1 - by_meaning);
+        let (rag, chat) =
+            (playground.service("rag_api").await, playground.service("chat_api").await);
+        add(&rag, "Note", text).await;
+        chat.post("/memory/u", json!({ "text": text })).await.is(201);
+        for (query, least) in [(query, 1), ("marmalade", 1), ("noisy dog", by_meaning)] {
+            let memories = chat.get(&format!("/memory/u?query={query}")).await.ok();
+            let found = [search(&rag, query).await, memories].map(|it| items(&it).len().min(1));
+            assert_eq!(found, [least; 2], "{query}, after {text}");
+        }
+    }
+    let mut insisting = offline.env("RETRIEVER", "hybrid").env("PORT", 0).command("rag_api");
+    let error = examples_support::harness::output(&mut insisting, "").await.unwrap_err();
+    assert!(error.to_string().contains("embedding model"), "{error}");
+}
+
+#[tokio::test]
 async fn faults_20_21_22_chunks_carry_their_neighbours_end_and_keep_every_word() {
     let setup = Setup::new().await.env("RETRIEVER", "tfidf");
     let api = setup.start("rag_api").await;

@@ -82,7 +82,7 @@ async fn faults_7_8_a_failed_model_is_502_and_a_dead_runtime_503() {
     let setup = Setup::new().await;
     let api = setup.start("chat_api").await;
     api.open("chat", "s").await;
-    api.ask("s", "fail").await.fails(502, "the model is broken");
+    api.ask("s", "fail").await.fails(502, "the model failed");
     let kill = async {
         setup.until_replying(1).await;
         let server = api.server.child.id().unwrap();

@@ -26,7 +26,7 @@ async fn faults_13_14_text_survives_framing_and_cannot_pass_for_the_end() {
     assert_eq!(answer.ok(), frames);
 
     stream(&api, " ").await.fails(400, "`prompt`");
-    stream(&api, "fail").await.fails(502, "broken");
+    stream(&api, "fail").await.fails(502, "the model failed");
     api.get("/api/streaming/unknown?prompt=hi").await.fails(404, "unknown");
 }
 
