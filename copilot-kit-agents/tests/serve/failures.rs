@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use copilot_kit_agents::Concurrent;
 use copilot_kit_core::ToolCall;
 use copilot_kit_core::prelude::*;
 use copilot_kit_core::testing::Step;
@@ -39,6 +40,14 @@ async fn a_providers_words_stay_on_the_server() {
         let error = refusal(api.post("/responses", json!({ "input": code })).await, status).await;
         assert!(error["code"] == code && !error.to_string().contains("org-4711"), "{error}");
     }
+}
+
+#[tokio::test]
+async fn a_members_error_stays_on_the_server() {
+    let api = Api::of(&Server::new(Concurrent::new([Refused])).copilot(&without_runtime())).await;
+    let events = api.ag_ui(json!({ "messages": [{ "role": "user", "content": "go" }] })).await;
+    assert!(events.iter().any(|it| it["value"]["error"].is_string()), "{events:?}");
+    assert!(!json!(events).to_string().contains("org-4711"), "{events:?}");
 }
 
 #[tokio::test]
