@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use copilot_kit_core::{Context, Error, ErrorKind, Input, Reply, Result};
+use copilot_kit_core::{Context, Error, Input, Reply, Result};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -57,23 +57,12 @@ impl Attempts {
         }
         match cx.run(member, input).await {
             // An error that names no agent is not the member's: its reply could not be stored, say.
-            Err(error) if error.agent().is_none() || stops_all(&error, &cx) => Err(error),
+            Err(error) if error.agent().is_none() || cx.is_stopped_by(&error) => Err(error),
             Err(error) => {
                 self.0.lock().insert(cx.path().into(), error.to_string());
                 Ok(Err(error))
             }
             reply => Ok(reply),
         }
-    }
-}
-
-/// Whether an error concerns the whole run, and not only the member that it came from.
-pub(crate) fn stops_all(error: &Error, cx: &Context) -> bool {
-    use ErrorKind::{BudgetSpent, Cancelled, Incompatible, LeaseLost, Paused, ShuttingDown};
-    match error.kind() {
-        Paused { .. } | Cancelled | Incompatible(_) | LeaseLost | ShuttingDown => true,
-        // It may be a budget of the member's own.
-        BudgetSpent => cx.check_budget().is_err(),
-        _ => false,
     }
 }

@@ -87,7 +87,8 @@ impl Contribution {
 
     fn told(&self) -> String {
         match &self.error {
-            Some(error) => format!("(It failed: {error})"),
+            // The answer may go to anyone, and a cause can name hosts and accounts.
+            Some(_) => "(It failed.)".into(),
             None => Citation::spell_out(&self.text, &self.citations),
         }
     }

@@ -115,7 +115,8 @@ impl GroupChat {
         Self { until: Some(Arc::new(is_over)), ..self }
     }
 
-    /// The most remarks in one turn, after which it ends with [`StopReason::RoundLimit`]. The default is 10.
+    /// The most remarks in one turn, after which it ends with [`StopReason::RoundLimit`]. The
+    /// default is 10.
     pub fn max_rounds(self, rounds: usize) -> Self {
         Self { max_rounds: rounds.max(1), ..self }
     }

@@ -123,7 +123,7 @@ impl WorkflowBuilder {
     }
 
     /// Like [`fan_in`](Self::fan_in), but a skipped source fails the run with
-    /// [`PatternError::MissingSource`](crate::PatternError::MissingSource). Sources of different types go to a
+    /// [`MissingSource`](crate::PatternError::MissingSource). Sources of different types go to a
     /// node that takes a tuple.
     pub fn fan_in_all(
         self,
@@ -178,7 +178,7 @@ impl WorkflowBuilder {
         Self { concurrency, ..self }
     }
 
-    /// Checks the graph. [`PatternError::Malformed`](crate::PatternError::Malformed) lists every unknown or
+    /// Checks the graph. [`Malformed`](crate::PatternError::Malformed) lists every unknown or
     /// repeated name, repeated edge, unreachable node and mismatch of types. It may have 20,000 nodes.
     pub fn build(self) -> Result<Workflow> {
         let Self { team, nodes, links, max_visits, concurrency } = self;

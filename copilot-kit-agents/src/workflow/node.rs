@@ -10,7 +10,6 @@ use futures::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::attempt::stops_all;
 use crate::prompt::{followed_by, quote};
 use crate::team::Member;
 
@@ -145,7 +144,7 @@ impl AgentPattern for Call {
 
     async fn respond(&self, _: Input, cx: &Context) -> Result<Reply> {
         match (self.function)(&self.message, cx.clone()).await {
-            Err(error) if !stops_all(&error, cx) => Err(failed(&self.name, error)),
+            Err(error) if !cx.is_stopped_by(&error) => Err(failed(&self.name, error)),
             ended => ended.map(carrying),
         }
     }

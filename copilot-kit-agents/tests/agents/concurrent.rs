@@ -14,7 +14,8 @@ async fn a_failed_member_is_named_and_the_others_answers_stand() {
     let told =
         Vec::from_iter(contributions.iter().map(|it| (&*it.agent, &*it.text, it.error.is_some())));
     assert_eq!(told, [("a", "a says so", false), ("b", "", true), ("c", "c says so", false)]);
-    assert!(reply.text.starts_with("## a\n\na says so\n\n## b\n\n(It failed: "), "{reply}");
+    assert!(contributions[1].error.as_ref().unwrap().contains("out of order"));
+    assert_eq!(reply.text, "## a\n\na says so\n\n## b\n\n(It failed.)\n\n## c\n\nc says so");
     assert_eq!(decisions(&events).len(), 3);
     stage.leaves_no_session().await;
 }
@@ -75,7 +76,7 @@ async fn the_runs_budget_stops_all_and_a_members_own_only_itself() -> Result<()>
     assert!(matches!(error.kind(), ErrorKind::BudgetSpent));
 
     let reply = team.member(stage.agent("poor").budget(Budget::tokens(0))).run("Go").await?;
-    assert!(reply.text.ends_with("## poor\n\n(It failed: the budget is spent)"), "{reply}");
+    assert!(reply.text.ends_with("## poor\n\n(It failed.)"), "{reply}");
     Ok(())
 }
 

@@ -7,6 +7,7 @@ use copilot_kit_agents::{
 use copilot_kit_core::prelude::*;
 use copilot_kit_core::store::SqliteStore;
 use copilot_kit_core::testing::Step;
+use copilot_kit_core::{Budget, Usage};
 
 use crate::support::*;
 
@@ -64,6 +65,29 @@ async fn a_tool_whose_graph_has_changed_fails_the_run_and_is_not_called_afresh()
     assert!(matches!(refusal, PatternError::DifferentGraph { .. }));
     assert_eq!(boss(chain).resume([]).await?.text, "Fine");
     assert_eq!(stage.callers(), ["boss", "a", "boss"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_tool_that_the_budget_stops_goes_on_where_it_was() -> Result<()> {
+    let stage = Stage::new(|name, request| match (name, request.tool_results().pop()) {
+        ("boss", None) => Step::call("flow", json!({ "task": "Look" })),
+        ("boss", Some(result)) => Step::text(result),
+        _ => says(name),
+    })
+    .await;
+    let flow = Workflow::builder("flow")
+        .function_with_context("spend", |task: String, cx| {
+            cx.charge("other", Usage::of_call(1_000_000, 0));
+            async { Ok(task) }
+        })
+        .agent(stage.agent("a"))
+        .edge("spend", "a");
+    let chat = stage.agent("boss").tool(flow.build()?.into_tool()).conversation("c");
+    let error = chat.run("Go").budget(Budget::tokens(1_000_000)).await.unwrap_err();
+    assert_eq!(error.code(), "budget_spent");
+
+    assert_eq!(chat.resume([]).budget(Budget::tokens(1_000_000)).await?.text, "a says so");
     Ok(())
 }
 

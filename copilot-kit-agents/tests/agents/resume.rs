@@ -209,7 +209,8 @@ async fn answers_to_its_neighbours_do_not_run_a_failed_member_again() -> Result<
     let (log, people) = (Log::default(), ["ann", "bob"].map(Human::new));
     let chat = stored(Concurrent::new(people.clone()).member(failing(&log)), MemoryStore::new());
     let reply = see_through(&chat, chat.run("Go").await?).await?;
-    assert!(reply.text.ends_with("(It failed: the node `charge` failed: no receipt)"), "{reply}");
+    let failed = Contributions::of(&reply).unwrap().contributions.remove(2);
+    assert_eq!(failed.error.unwrap(), "the node `charge` failed: no receipt");
     assert_eq!(log.count("charge"), 1);
 
     let tasks = ["bad", "ann", "bob"].map(|it| json!({ "id": it, "agent": it, "description": it }));
