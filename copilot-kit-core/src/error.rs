@@ -166,7 +166,7 @@ impl Error {
             Runtime { .. } | RuntimeNotFound { .. } => "the Copilot runtime failed",
             Model { .. } => "the model failed",
             UnknownModel { .. } => "the model is unknown",
-            CredentialRefused { .. } => "the model's credential was refused",
+            CredentialRefused { .. } => "a credential was refused",
             Incompatible(_) => "the stored run does not fit this program",
             Other(_) => "the agent failed",
             RateLimited { .. } => return "the model's rate limit was hit; try again later".into(),

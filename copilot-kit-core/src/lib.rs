@@ -21,6 +21,7 @@
 //! | `folder` | `Folder`, read-only tools over one folder |
 //! | `guard` | `Guard`, the tower layer that every server needs, and a `Listener` to serve on |
 //! | `postgres` | `postgres`: the pool under the stores and indexes in PostgreSQL |
+//! | `template` | `Template`: prompts with parameters and examples |
 //! | `testing` | `testing`: a scripted model, and the test suite for stores |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
@@ -54,6 +55,7 @@ mod scope;
 mod session;
 pub mod store;
 mod tasks;
+#[cfg(feature = "template")]
 mod template;
 #[cfg(feature = "testing")]
 pub mod testing;
@@ -89,6 +91,7 @@ pub use runtime::install_runtime;
 pub use scope::{Owner, Scope};
 pub use sdk::LogLevel;
 pub use session::SessionCounts;
+#[cfg(feature = "template")]
 pub use template::Template;
 pub use tokio_util::sync::CancellationToken;
 #[cfg(feature = "folder")]
@@ -139,7 +142,13 @@ macro_rules! debug_fields {
 use debug_fields;
 
 /// Compiles the code in the manual.
-#[cfg(all(doctest, feature = "folder", feature = "guard", feature = "testing"))]
+#[cfg(all(
+    doctest,
+    feature = "folder",
+    feature = "guard",
+    feature = "template",
+    feature = "testing"
+))]
 #[doc = include_str!("../../docs/agents.md")]
 #[doc = include_str!("../../docs/conversations.md")]
 #[doc = include_str!("../../docs/models.md")]

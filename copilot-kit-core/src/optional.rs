@@ -27,6 +27,10 @@ impl<R: Retriever> Retriever for Optional<R> {
         or_nothing(self.0.name(), self.0.retrieve(query, cx).await)
     }
 
+    async fn forget(&self, owner: &Owner) -> Result<()> {
+        self.0.forget(owner).await
+    }
+
     fn name(&self) -> &str {
         self.0.name()
     }

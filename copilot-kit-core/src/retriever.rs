@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Context, Result};
+use crate::{Context, Owner, Result};
 
 /// Answers: which passages bear on this query?
 ///
@@ -43,6 +43,12 @@ pub trait Retriever: Send + Sync + 'static {
     /// Finds the passages for `query`, best first.
     async fn retrieve(&self, query: &str, cx: &Context) -> Result<Vec<Passage>>;
 
+    /// Removes all documents of the owners that `owner` [covers](Owner::covers).
+    /// [`Copilot::forget`](crate::Copilot::forget) calls it.
+    async fn forget(&self, _owner: &Owner) -> Result<()> {
+        Ok(())
+    }
+
     /// The name in errors and traces. The default is the type's.
     fn name(&self) -> &str {
         crate::type_name::<Self>()
@@ -53,6 +59,10 @@ pub trait Retriever: Send + Sync + 'static {
 impl<R: Retriever + ?Sized> Retriever for std::sync::Arc<R> {
     async fn retrieve(&self, query: &str, cx: &Context) -> Result<Vec<Passage>> {
         (**self).retrieve(query, cx).await
+    }
+
+    async fn forget(&self, owner: &Owner) -> Result<()> {
+        (**self).forget(owner).await
     }
 
     fn name(&self) -> &str {

@@ -141,15 +141,15 @@ impl Agent {
 
     /// Adds a retriever that is asked before every turn. [`Tool::search`] leaves that to the model.
     pub fn retriever(self, retriever: impl Retriever) -> Self {
-        self.edit(|agent| agent.parts.retrievers.push(Arc::new(retriever)))
+        let retriever = self.0.copilot.holders().retrievers.watch(Arc::new(retriever));
+        self.edit(|agent| agent.parts.retrievers.push(retriever))
     }
 
     /// Adds a memory provider.
     pub fn memory(self, memory: impl MemoryProvider) -> Self {
         self.edit(|agent| {
-            let (memory, memories) =
-                (Arc::new(memory) as Arc<dyn MemoryProvider>, &mut agent.parts.memories);
-            agent.copilot.watch(&memory);
+            let memory = agent.copilot.holders().memories.watch(Arc::new(memory));
+            let memories = &mut agent.parts.memories;
             memory.attach(&agent.copilot);
             let name =
                 match memories.iter().filter(|(_, other)| other.name() == memory.name()).count() {

@@ -176,13 +176,13 @@ impl CopilotBuilder {
             with_login,
             self.max_sessions,
         );
-        let (runs, is_closed, memories) = Default::default();
+        let (runs, is_closed, holders) = Default::default();
         Ok(Copilot(Arc::new(Host {
             settings: self,
             pool: Arc::new(pool),
             runs,
             is_closed,
-            memories,
+            holders,
         })))
     }
 }

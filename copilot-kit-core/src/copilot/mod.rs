@@ -1,14 +1,14 @@
 //! The one value that an application starts.
 
 mod builder;
+mod forget;
 mod status;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 pub use builder::CopilotBuilder;
-use parking_lot::Mutex;
 pub use status::{Credential, ModelInfo, Status};
 
 use crate::conversation::{CONVERSATION, Ledger, REQUEST};
@@ -16,8 +16,8 @@ use crate::session::Pool;
 use crate::store::{Key, Owners, Store};
 use crate::tasks::{Tasks, Ticket};
 use crate::{
-    Agent, AgentPattern, Context, Conversation, Error, ErrorKind, Instructions, Limiter,
-    MemoryProvider, Owner, Provider, Request, Result, Scope, SessionCounts, sdk,
+    Agent, AgentPattern, Context, Conversation, Error, ErrorKind, Instructions, Limiter, Owner,
+    Provider, Request, Result, Scope, SessionCounts, sdk,
 };
 
 /// The runtime, its sessions and the store. Start one per application, and clone it freely.
@@ -32,7 +32,7 @@ struct Host {
     pool: Arc<Pool>,
     runs: Tasks,
     is_closed: AtomicBool,
-    memories: Mutex<Vec<Weak<dyn MemoryProvider>>>,
+    holders: forget::Holders,
 }
 
 impl Drop for Host {
@@ -102,33 +102,6 @@ impl Copilot {
             .list(&Owners::Under(owner.clone()), REQUEST, after.as_ref(), limit)
             .await?;
         records.iter().map(|record| Ok(serde_json::from_str(&record.value)?)).collect()
-    }
-
-    /// Removes all that is kept of a user, or of a tenant and its users: running turns, records,
-    /// sessions, runtime files, and what the memory providers of this `Copilot`'s agents hold.
-    pub async fn forget(&self, owner: &Owner) -> Result<()> {
-        owner.validate_named()?;
-        // In a task of its own, since the caller may be a tool of a run that this cancels.
-        let (copilot, owner) = (self.clone(), owner.clone());
-        tokio::spawn(async move { copilot.erase(&owner).await }).await.map_err(Error::other)?
-    }
-
-    async fn erase(&self, owner: &Owner) -> Result<()> {
-        self.0.runs.cancel(|of| owner.covers(of)).await;
-        self.0.pool.forget(owner, None).await;
-        let memories = Vec::from_iter(self.0.memories.lock().iter().filter_map(Weak::upgrade));
-        // One that fails does not keep the others from forgetting.
-        let mut outcome = Ok(());
-        for memory in memories {
-            let forgotten = memory.forget(owner).await;
-            outcome = outcome.and(
-                forgotten.map_err(|error| error.of_component("memory provider", memory.name())),
-            );
-        }
-        match &self.0.settings.store {
-            Some(store) => store.forget(owner).await.and(outcome),
-            None => outcome,
-        }
     }
 
     /// Refuses new turns, lets running ones end until `deadline` has passed, cancels the rest,
@@ -214,13 +187,6 @@ impl Copilot {
 
     pub(crate) fn traces_content(&self) -> bool {
         self.0.settings.trace_content == Some(true)
-    }
-
-    /// Has [`forget`](Self::forget) reach a provider, for as long as an agent holds it.
-    pub(crate) fn watch(&self, memory: &Arc<dyn MemoryProvider>) {
-        let mut memories = self.0.memories.lock();
-        memories.retain(|memory| memory.strong_count() > 0);
-        memories.push(Arc::downgrade(memory));
     }
 
     /// Types a failure that the runtime reported only as text.

@@ -1,10 +1,11 @@
 //! Searching: embed the query, rank, rerank.
 
 use async_trait::async_trait;
-use copilot_kit_core::{Context, Error, Passage, Result, Retriever, Role};
+use copilot_kit_core::{Context, Error, Owner, Passage, Result, Retriever, Role};
 
 use super::Index;
 use super::follow_up::LOOK_BACK;
+use super::owners::Acting;
 use crate::backend::Query;
 use crate::embed::{bad_output, embed_query};
 
@@ -110,5 +111,9 @@ impl Retriever for Index {
         let asked = said.iter().filter(|message| message.role == Role::User);
         let earlier: Vec<_> = asked.map(|message| &message.text).collect();
         self.of(cx.owner().clone()).search_after(&earlier, query).await
+    }
+
+    async fn forget(&self, owner: &Owner) -> Result<()> {
+        self.acting(Acting::Application).forget(owner).await
     }
 }

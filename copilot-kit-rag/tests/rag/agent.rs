@@ -47,3 +47,15 @@ async fn as_a_tool_it_searches_when_asked_and_only_for_the_turns_tenant() {
     let result = requests[1].tool_results().concat();
     assert!(result.contains("ten percent") && !result.contains("half"), "{result}");
 }
+
+#[tokio::test]
+async fn forgetting_a_user_takes_their_documents_and_no_others() {
+    let index = keyword_index().await;
+    add(&index.user("ann"), &[("diary", "Ann keeps bees.")]).await;
+    add(&index.user("bob"), &[("diary", "Bob keeps goats.")]).await;
+    let copilot = ScriptedModel::new([]).await.unwrap().copilot().await.unwrap();
+    let _agent = copilot.agent("").retriever(index.user("bob"));
+    copilot.forget(&Owner::user("ann")).await.unwrap();
+    assert_eq!(index.user("ann").documents().await.unwrap().len(), 0);
+    assert_eq!(index.user("bob").documents().await.unwrap().len(), 1);
+}

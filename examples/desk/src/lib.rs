@@ -1,10 +1,10 @@
 //! A support desk: answers from a folder of PDFs and Markdown, remembers each user, and hands
 //! refunds to an agent whose MCP tool waits for approval. It is served over AG-UI.
 
-use axum::Router;
-use axum::http::{HeaderMap, StatusCode};
 use copilot_kit_agents::Handoff;
 use copilot_kit_agents::serve::Server;
+use copilot_kit_core::axum::Router;
+use copilot_kit_core::axum::http::{HeaderMap, StatusCode};
 use copilot_kit_core::prelude::*;
 use copilot_kit_mcp::McpTools;
 use copilot_kit_memory::Episodic;

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use copilot_kit_core::prelude::*;
 use copilot_kit_core::testing::{ModelRequest, ScriptedModel, Step};
+use copilot_kit_core::{Guard, axum};
 use copilot_kit_mcp::McpServer;
 use copilot_kit_rag::Index;
 use serde_json::Value;
@@ -47,9 +48,9 @@ fn model(request: &ModelRequest) -> Step {
 }
 
 async fn listen(app: axum::Router) -> String {
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    tokio::spawn(axum::serve(listener, app).into_future());
+    let listener = Guard::new().bind(([127, 0, 0, 1], 0)).await.unwrap();
+    let url = format!("http://{}", listener.address());
+    tokio::spawn(listener.serve(app));
     url
 }
 
