@@ -56,7 +56,7 @@ impl Attempts {
             return Ok(Err(Error::other(why.clone())));
         }
         match cx.run(member, input).await {
-            // An error that names no agent is not the member's: its reply could not be stored, say.
+            // An error that names no agent is not the member's: it is nested too deep, say.
             Err(error) if error.agent().is_none() || cx.is_stopped_by(&error) => Err(error),
             Err(error) => {
                 self.0.lock().insert(cx.path().into(), error.to_string());

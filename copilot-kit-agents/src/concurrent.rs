@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use copilot_kit_core::{AgentPattern, Citation, Context, Error, Input, Output, Reply, Result};
+use copilot_kit_core::{
+    AgentPattern, Citation, Context, Error, ErrorKind, Input, Output, Reply, Result,
+};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use schemars::JsonSchema;
@@ -112,7 +114,7 @@ impl Concurrent {
         Self { concurrency, ..self }
     }
 
-    /// Asks each member for a `T`, which [`Contribution::value`] reads.
+    /// Asks each member for a `T`, which [`Contribution::value`] reads. One that gives none has failed.
     pub fn each<T: JsonSchema + DeserializeOwned>(self) -> Self {
         Self { each: Some(Output::of::<T>), ..self }
     }
@@ -183,6 +185,7 @@ impl Concurrent {
         }
         let mut all = Vec::new();
         while let Some((number, member, ended)) = schedule.next().await? {
+            let ended = ended.and_then(|reply| output.iter().try_fold(reply, checked));
             let contribution = Contribution::new(member, &ended);
             PatternEvent::Contribution(contribution.clone()).emit(cx)?;
             all.push((number, contribution, ended.err()));
@@ -193,4 +196,11 @@ impl Concurrent {
         let if_all_failed = Option::<Vec<Error>>::from_iter(errors);
         if_all_failed.into_iter().flatten().next().map_or(Ok(contributions), Err)
     }
+}
+
+/// The reply as bare JSON that fits. An agent has seen to that itself, but a pattern may not have.
+fn checked(mut reply: Reply, output: &Output) -> Result<Reply> {
+    let bad = |reason| ErrorKind::BadOutput { reason, reply: reply.text.clone() };
+    reply.text = output.parse(&reply.text).map_err(bad)?.to_string();
+    Ok(reply)
 }

@@ -138,6 +138,7 @@ impl GroupChat {
         let (task, earlier) = (task(input.clone(), cx).await?, cx.history().messages().await?);
         let mut views = Vec::from_iter(self.team.members.iter().map(|it| self.view(it, &earlier)));
         let (mut remarks, mut reply, mut speaker) = (Vec::new(), Reply::default(), 0);
+        let mut summary = None;
         let stop = loop {
             let round = cx.step(remarks.len() + 1);
             speaker = match round.step("chair").once(|cx| self.next(&task, &remarks, cx)).await? {
@@ -145,12 +146,18 @@ impl GroupChat {
                 Err(stop) => break stop,
             };
             let member = &self.team.members[speaker];
-            reply = self.speak(member, &mut views[speaker], &task, &remarks, round).await?;
+            let view = &mut views[speaker];
+            reply = self.speak(member, view, &task, &remarks, round).await?;
+            let said = std::mem::take(&mut reply.messages);
+            // One that a member made before it first spoke is of the earlier turns alone.
+            let made = said.first().filter(|it| it.role == Role::Summary && view.heard == 0);
+            summary = summary.or_else(|| made.cloned());
+            *view = View { history: view.history.extended(said), heard: remarks.len() + 1 };
             let text = Citation::spell_out(&reply.text, &reply.citations);
             remarks.push(Remark { agent: member.name().into(), text });
         };
 
-        let mut messages = Vec::from_iter(input.into_message());
+        let mut messages = Vec::from_iter(summary.into_iter().chain(input.into_message()));
         messages.extend(remarks.iter().map(|it| Message::assistant(&it.text).by(&it.agent)));
         let for_schema = cx.overrides().output.as_ref().map(|_| &self.team.members[speaker]);
         if let Some(closer) = self.synthesizer.as_ref().or(for_schema) {
@@ -234,7 +241,7 @@ impl GroupChat {
     async fn speak(
         &self,
         member: &Member,
-        view: &mut View,
+        view: &View,
         task: &Input,
         remarks: &[Remark],
         cx: Context,
@@ -252,11 +259,7 @@ impl GroupChat {
             list(&self.team.names())
         );
         let seat = cx.with_history(view.history.clone()).with_overrides(not_final);
-        let mut reply =
-            seat.with_overrides(|it| it.instructions.push(brief)).run(member, input).await?;
-        let history = view.history.extended(std::mem::take(&mut reply.messages));
-        *view = View { history, heard: remarks.len() + 1 };
-        Ok(reply)
+        seat.with_overrides(|it| it.instructions.push(brief)).run(member, input).await
     }
 }
 

@@ -1,4 +1,4 @@
-use copilot_kit_agents::{Concurrent, Contributions};
+use copilot_kit_agents::{Concurrent, Contributions, Workflow};
 use copilot_kit_core::prelude::*;
 use copilot_kit_core::testing::Step;
 use copilot_kit_core::{Budget, CancellationToken};
@@ -37,6 +37,21 @@ async fn a_function_merges_typed_answers() -> Result<()> {
             },
         );
     assert_eq!(sum.extract::<u32>("Count").await?, 6);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_typed_answer_is_checked_whoever_gives_it() -> Result<()> {
+    let saying = |words: &'static str| {
+        Workflow::builder("flow").function("say", move |_: String| async move { Ok(words) }).build()
+    };
+    let team = Concurrent::new([saying("```json\n3\n```")?, saying("three")?]).each::<u32>();
+    let all = Contributions::of(&team.run("Count").await?).unwrap().contributions;
+    assert_eq!((all[0].value::<u32>(), &all[0].error), (Some(3), &None));
+    assert!(all[1].error.as_ref().unwrap().contains("not what was asked for"));
+
+    let alone = Concurrent::new([saying("three")?]).each::<u32>();
+    assert_eq!(alone.run("Count").await.unwrap_err().code(), "bad_output");
     Ok(())
 }
 

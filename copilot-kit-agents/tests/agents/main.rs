@@ -8,6 +8,7 @@
 )]
 
 mod citations;
+mod compaction;
 mod concurrent;
 mod coordinator;
 #[cfg(feature = "yaml")]

@@ -262,6 +262,34 @@ async fn an_outage_of_the_store_does_not_turn_an_answer_into_a_failure() -> Resu
 }
 
 #[tokio::test]
+async fn nor_does_one_deep_inside_a_member() -> Result<()> {
+    let (log, tape) = (Log::default(), Tape::default());
+    *tape.outage.lock() = Some("reply:/members/1/a@");
+    let chat = stored(Concurrent::new([noted(&log, "a"), noted(&log, "b")]), tape);
+    assert_eq!(chat.run("Go").await.unwrap_err().code(), "unavailable");
+
+    let all = Contributions::of(&chat.resume([]).await?).unwrap().contributions;
+    assert!(all.iter().all(|it| it.error.is_none()));
+    assert_eq!((log.count("a"), log.count("b")), (1, 1));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_member_that_fails_takes_its_requests_along() -> Result<()> {
+    let doomed = Workflow::builder("doomed")
+        .extract::<u8>(Human::new("bob"))
+        .function("charge", |_: Value| ready(Err::<(), _>(Error::other("no receipt"))))
+        .fan_out(START, ["bob", "charge"]);
+    let team = Concurrent::new([doomed.build()?]).member(Human::new("ann"));
+    let chat = stored(team, MemoryStore::new());
+    let pending = chat.run("Go").await?.pending;
+    assert_eq!(Vec::from_iter(pending.iter().map(|it| &it.scope.agent)), ["ann"]);
+    assert_eq!(chat.pending().await?, pending);
+    assert!(!chat.answer(&pending[0].id, Answer::Value(json!("Fine"))).await?.is_paused());
+    Ok(())
+}
+
+#[tokio::test]
 async fn nested_patterns_that_pause_resume_from_any_checkpoint() -> Result<()> {
     let nested = |log: &Log| {
         let talk = GroupChat::new([noted(log, "a")]).member(Human::new("ann")).max_rounds(2);

@@ -5,6 +5,7 @@ mod steps;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -34,6 +35,8 @@ pub struct Context {
     pub(crate) on_request: Option<Callback<Request, Answer>>,
     pub(crate) listener: Option<Arc<dyn Fn(Event) + Send + Sync>>,
     pub(crate) shared: Arc<Shared>,
+    /// What this member has asked for and not been given, since the run started or was resumed.
+    pub(crate) requests: Arc<Mutex<Vec<Request>>>,
     path: String,
     depth: usize,
     /// The innermost tool call that this runs in.
@@ -79,8 +82,8 @@ pub(crate) struct Shared {
     pub(crate) journal: Option<Journal>,
     pub(crate) state: Mutex<State>,
     pub(crate) request_ttl: Duration,
-    /// What the run has asked for and not been given, since it started or was resumed.
-    pub(crate) requests: Mutex<Vec<Request>>,
+    /// A checkpoint could not be stored.
+    is_unsaved: AtomicBool,
     /// How often each path was used.
     uses: Mutex<HashMap<String, u32>>,
     /// Where the run has left sessions.
@@ -99,13 +102,13 @@ impl Shared {
 
 impl Default for Shared {
     fn default() -> Self {
-        let (state, requests, uses, parked) = Default::default();
+        let (state, is_unsaved, uses, parked) = Default::default();
         Self {
             id: crate::random_id(),
             journal: None,
             state,
             request_ttl: Self::REQUEST_TTL,
-            requests,
+            is_unsaved,
             uses,
             parked,
         }
@@ -171,9 +174,11 @@ impl Context {
     /// Whether an error concerns the whole run, and not only the member or tool that it came from.
     /// Pass such an error on: the run then resumes where it was, and repeats no side effect.
     pub fn is_stopped_by(&self, error: &Error) -> bool {
-        use ErrorKind::{BudgetSpent, Cancelled, Incompatible, LeaseLost, Paused, ShuttingDown};
+        use ErrorKind::*;
         match error.kind() {
+            Component { source, .. } => self.is_stopped_by(source),
             Paused { .. } | Incompatible(_) | LeaseLost | ShuttingDown => true,
+            _ if self.shared.is_unsaved.load(Ordering::Relaxed) => true,
             // These may be the member's own.
             Cancelled => self.cancellation.is_cancelled(),
             BudgetSpent => self.check_budget().is_err(),

@@ -6,6 +6,7 @@
 use std::fmt::Display;
 use std::future::Future;
 use std::panic::AssertUnwindSafe;
+use std::sync::atomic::Ordering;
 
 use futures::FutureExt;
 use jiff::Timestamp;
@@ -19,11 +20,14 @@ use super::{Context, Overrides};
 use crate::digest::Digest;
 use crate::{
     AgentPattern, Answer, Budget, Error, ErrorKind, EventKind, Input, Message, Need, Output, Reply,
-    Request, Result, Transcript,
+    Request, Result, Role, Transcript,
 };
 
 /// How deep patterns, and agents that are tools of agents, may nest.
 const MAX_DEPTH: usize = 16;
+
+/// The journal entry with a member's summary of the conversation's earlier turns.
+const SUMMARY: &str = "summary";
 
 impl Context {
     /// The context for a named part of this run. Parts that run side by side need different names.
@@ -68,6 +72,7 @@ impl Context {
             );
         }
         (cx.scope.agent, cx.depth, cx.drops_messages) = (name.into(), self.depth + 1, false);
+        cx.requests = Default::default();
         let is_member = self.depth > 0;
         if is_member {
             cx.emit(EventKind::Started);
@@ -79,6 +84,10 @@ impl Context {
             .instrument(span.clone())
             .await
             .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)));
+        // A member that has failed would take no answer, so its requests end with it.
+        if result.as_ref().is_err_and(Error::is_paused) {
+            self.requests.lock().append(&mut cx.requests.lock());
+        }
 
         let usage = tally.usage();
         // Signed, because the OpenTelemetry bridge exports an unsigned number as text.
@@ -94,12 +103,14 @@ impl Context {
         if reply.agent.is_empty() {
             reply.agent = name.into();
         }
-        if self.drops_messages {
-            reply.messages.clear();
-        } else if reply.messages.is_empty() {
+        if reply.messages.is_empty() {
             reply.messages.extend(
                 asked.into_iter().chain([Message::assistant(&reply.text).by(&reply.agent)]),
             );
+        }
+        self.keep_summary(&mut reply.messages)?;
+        if self.drops_messages {
+            reply.messages.clear();
         }
         if is_member {
             cx.save("reply", &reply)?;
@@ -154,8 +165,27 @@ impl Context {
             return self.checkpoint().await.map(|()| answer);
         }
         let request = journal.and_then(|journal| journal.pending(&request.id)).unwrap_or(request);
-        self.shared.requests.lock().push(request.clone());
+        self.requests.lock().push(request.clone());
         Err(ErrorKind::Paused { requests: vec![request] }.into())
+    }
+
+    /// Carries a member's summary of the earlier turns to the front of the turn that is stored. A
+    /// pattern may drop its members' messages, and they would then compact again in every turn.
+    fn keep_summary(&self, messages: &mut Vec<Message>) -> Result<()> {
+        let has_earlier_turns_alone = self.history.unstored().is_some_and(<[_]>::is_empty);
+        let Some(journal) = self.shared.journal.as_ref().filter(|_| has_earlier_turns_alone) else {
+            return Ok(());
+        };
+        let is_summary = |message: &Message| message.role == Role::Summary;
+        if self.depth > 0 {
+            let summary = messages.first().filter(|first| is_summary(first));
+            return summary.map_or(Ok(()), |summary| journal.set(SUMMARY.into(), summary));
+        }
+        // A message that refers to earlier passages needs them to stay in view.
+        if messages.iter().all(|message| !is_summary(message) && message.wire.known.is_empty()) {
+            messages.splice(..0, journal.get::<Message>(SUMMARY)?);
+        }
+        Ok(())
     }
 
     /// This context with a path that nothing else in the run has: a repeated one gets a number.
@@ -190,11 +220,12 @@ impl Context {
         format!("{what}:{}", self.path)
     }
 
-    /// Stores all that was noted, and the state.
+    /// Stores all that was noted, and the state. A failure [stops](Self::is_stopped_by) the run.
     pub(crate) async fn checkpoint(&self) -> Result<()> {
         let Some(journal) = &self.shared.journal else { return Ok(()) };
         journal.set_state(&self.shared.state.lock().changes)?;
-        journal.flush().await
+        let flushed = journal.flush().await;
+        flushed.inspect_err(|_| self.shared.is_unsaved.store(true, Ordering::Relaxed))
     }
 
     fn span(&self) -> tracing::Span {

@@ -61,8 +61,8 @@ async fn take_turn(Run { pattern, copilot, start, mut cx, state, timeout }: Run)
         cx.run(&*pattern, input).await
     });
     let outcome = match outcome.await {
-        Err(error) if error.is_paused() && !cx.shared.requests.lock().is_empty() => {
-            let pending = std::mem::take(&mut *cx.shared.requests.lock());
+        Err(error) if error.is_paused() && !cx.requests.lock().is_empty() => {
+            let pending = std::mem::take(&mut *cx.requests.lock());
             Ok(Reply {
                 agent: error.agent().unwrap_or_default().into(),
                 pending,
