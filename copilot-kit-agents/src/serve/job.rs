@@ -41,6 +41,8 @@ pub(super) struct Job<M> {
     /// Makes the run known to every replica.
     claim: Option<Claim>,
     reader: Option<mpsc::Sender<Vec<String>>>,
+    /// The frames that the reader has had no room for.
+    unsent: Vec<String>,
     /// Cancelled when the client hangs up or cancels.
     called_off: CancellationToken,
     _ticket: Ticket,
@@ -57,7 +59,8 @@ impl<M: Mapping> Job<M> {
     ) -> Self {
         let (script, called_off) =
             (Script::new(asked.into_message(), is_quiet), CancellationToken::new());
-        Self { visit, mapping, script, claim: None, reader: None, called_off, _ticket: ticket }
+        let (claim, reader, unsent) = Default::default();
+        Self { visit, mapping, script, claim, reader, unsent, called_off, _ticket: ticket }
     }
 
     pub(super) fn claimed(self, claim: Claim) -> Self {
@@ -100,7 +103,8 @@ impl<M: Mapping> Job<M> {
         };
         self.mapping.finish(stored);
         frames.extend(self.mapping.frames());
-        self.send(frames).await;
+        self.unsent.extend(frames);
+        self.send().await;
         self.mapping
     }
 
@@ -110,7 +114,9 @@ impl<M: Mapping> Job<M> {
         loop {
             let frames = self.mapping.frames();
             let logging = self.claim.as_ref().and_then(|claim| claim.to_log(&frames));
-            self.send(frames).await;
+            self.unsent.extend(frames);
+            // A run that is called off frees its conversation first, and waits for its reader later.
+            self.called_off.clone().run_until_cancelled(self.send()).await;
             if let (Some(claim), Some(change), None) = (&self.claim, logging, &log_failure)
                 && let Err(error) = claim.log(change).await
             {
@@ -130,18 +136,21 @@ impl<M: Mapping> Job<M> {
     }
 
     /// Waits for a slow reader. Meanwhile the run's own queue merges its deltas, up to its cap.
-    async fn send(&mut self, frames: Vec<String>) {
-        let Some(reader) = self.reader.as_ref().filter(|_| !frames.is_empty()) else { return };
-        if reader.send_timeout(frames, STALL).await.is_err() {
-            self.reader = None;
-            self.called_off.cancel();
+    async fn send(&mut self) {
+        let Some(reader) = self.reader.as_ref().filter(|_| !self.unsent.is_empty()) else {
+            return self.unsent.clear();
+        };
+        if let Ok(Ok(room)) = tokio::time::timeout(STALL, reader.reserve()).await {
+            return room.send(std::mem::take(&mut self.unsent));
         }
+        self.reader = None;
+        self.called_off.cancel();
     }
 
     async fn store(&mut self, change: Change) -> Result<()> {
         if change.writes.is_empty() || self.visit.store.apply(change).await? {
             return Ok(());
         }
-        Err(Error::invalid("another request has taken the same id"))
+        Err(Error::invalid("nothing was stored: the id is taken, or the caller was forgotten"))
     }
 }

@@ -190,10 +190,6 @@ impl Server {
         Ok(self.copilot.get_or_init(|| copilot))
     }
 
-    pub(super) fn is_stopping(&self) -> bool {
-        self.runs.all.is_closed()
-    }
-
     pub(super) fn admit(&self, owner: &Owner) -> Result<Ticket, Fault> {
         self.runs.admit(owner, self.max_runs)
     }

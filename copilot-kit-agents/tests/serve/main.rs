@@ -10,6 +10,7 @@
 mod a2a;
 mod ag_ui;
 mod background;
+mod branches;
 mod clients;
 mod failures;
 mod foundry;
@@ -17,6 +18,7 @@ mod properties;
 mod remote;
 mod responses;
 mod safety;
+mod slow;
 mod support;
 
 use copilot_kit_agents::serve;

@@ -197,53 +197,6 @@ async fn hanging_up_stops_a_foreground_turn() {
     until(async || api.a2a("ListTasks", canceled.clone()).await.unwrap()["totalSize"] == 2).await;
 }
 
-/// Emits as many pieces of 64 KiB as its input says, or else pieces without end.
-#[derive(Clone)]
-struct Flood(tokio::sync::watch::Sender<usize>);
-
-#[async_trait]
-impl AgentPattern for Flood {
-    fn name(&self) -> &str {
-        "flood"
-    }
-
-    async fn respond(&self, input: Input, cx: &Context) -> Result<Reply> {
-        for _ in 0..input.text.parse().unwrap_or(u32::MAX) {
-            cx.emit(EventKind::Text { message: "m".into(), delta: "x".repeat(1 << 16) });
-            self.0.send_modify(|bytes| *bytes += 1 << 16);
-            tokio::task::yield_now().await;
-        }
-        Ok(Reply::new("calm"))
-    }
-}
-
-#[tokio::test]
-async fn a_client_that_does_not_read_delays_nobody_and_takes_bounded_memory() {
-    let (emitted, watched) = tokio::sync::watch::channel(0);
-    let api = Api::of(&Server::new(Flood(emitted)).copilot(&without_runtime())).await;
-    let _unread = api.post("/responses", json!({ "input": "flood", "stream": true })).await;
-    assert_eq!(text(&api.respond(json!({ "input": "0" })).await), "calm");
-    until(async || {
-        let before = *watched.borrow();
-        assert!(before < 160 << 20);
-        tokio::time::sleep(std::time::Duration::from_millis(300)).await;
-        before > 32 << 20 && before == *watched.borrow()
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn a_response_is_not_stored_for_a_user_who_was_forgotten_while_it_was_being_read() {
-    let (copilot, ann) = (without_runtime(), Owner::user("ann"));
-    let server = Server::new(Flood(Default::default())).copilot(&copilot);
-    let api = Api::of(&server.identify(async |()| Ok(Owner::user("ann")))).await;
-    let unread = api.post("/responses", json!({ "input": "200", "stream": true })).await;
-    until(async || !copilot.conversations(&ann, None, 1).await.unwrap().is_empty()).await;
-    copilot.forget(&ann).await.unwrap();
-    let last = all(unread).await.pop().unwrap();
-    refusal(api.get(&path(&last["response"])).await, 404).await;
-}
-
 #[tokio::test]
 async fn one_user_cannot_take_every_run() {
     let api = Api::of(&Desk::new().await.server().max_runs(4)).await;

@@ -58,7 +58,11 @@ impl Sending {
             let answers = answers(&message, &pending)?;
             (task, Some(version), Said { earlier: Vec::new(), input: Input::none(), answers })
         };
+        let stem = context.value.place.conversation.clone();
         let run = visit.go_on(&mut context.value.place, &said).await?;
+        if context.value.place.conversation != stem {
+            context.leave(visit, [stem]);
+        }
         // A new task has withdrawn the requests of the paused one, which can now never go on.
         if let Some(paused) = context.value.paused.take().filter(|_| is_new) {
             visit.cancel::<Stored>(&paused).await?;

@@ -3,6 +3,8 @@
 //! Message ids are the client's own, so histories are compared by what the user said. While the two
 //! agree, the stored one is used: it has the passages and tool results that the client has not.
 
+use std::collections::HashSet;
+
 use copilot_kit_core::{Input, Message, Result, Role, Run};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -34,6 +36,12 @@ struct Mark {
 impl History {
     pub(super) fn new(place: Place) -> Self {
         Self { place, marks: Vec::new(), paused_state: Map::new() }
+    }
+
+    /// The conversations that it can still go on in, or branch from.
+    pub(super) fn conversations(&self) -> HashSet<String> {
+        let marked = self.marks.iter().map(|mark| &mark.conversation);
+        marked.chain([&self.place.conversation]).cloned().collect()
     }
 
     /// The run for `said`, which holds the client's whole history, and that history's digest.
@@ -71,7 +79,13 @@ impl History {
             None => Place::new(self.place.conversation.clone()),
         };
         said.earlier.drain(..known);
+        let stem = self.place.clone();
         let run = visit.start(&mut self.place, &said, is_newest).await?;
+        // A fork has its stem's turns under the same ids, so the stem is not needed for them.
+        if self.place.turn == stem.turn {
+            let moved = self.marks.iter_mut().filter(|mark| mark.conversation == stem.conversation);
+            moved.for_each(|mark| mark.conversation.clone_from(&self.place.conversation));
+        }
         // The run may fail, and its retry then finds the branch.
         if before != 0 && !said.input.is_none() {
             self.mark(before);

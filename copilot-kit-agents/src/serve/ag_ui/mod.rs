@@ -70,7 +70,9 @@ async fn run(visit: Visit, body: Bytes) -> Result<Response, Fault> {
     let new = || History::new(visit.place("ag-ui", &input.thread_id));
     let mut thread = Thread::hold(&visit, visit.key(THREAD, &input.thread_id), new).await?;
     let (asked, waiting) = (said.input.clone(), thread.value.place.awaiting_approval());
+    let before = thread.value.conversations();
     let (run, sent) = thread.value.go_on(&visit, said).await?;
+    thread.leave(&visit, &before - &thread.value.conversations());
 
     let conversation = visit.conversation(&thread.value.place.conversation);
     let (sharing, paused) = (&visit.server.sharing, &thread.value.paused_state);

@@ -22,6 +22,8 @@ pub(super) struct Answering {
     /// Whether the client has the id before the run ends.
     pub(super) is_id_known: bool,
     pub(super) stored: Stored,
+    /// From before the run, which a slow client can be far behind.
+    pub(super) fence: Change,
     /// Where the run started.
     pub(super) start: Place,
     /// The named conversation, if it is in one.
@@ -103,10 +105,7 @@ impl Mapping for Answering {
             thread.value = place.clone();
             thread.release(Change::new().put(member(visit, &place, "named"), "", None)).await?;
         }
-        let is_background = self.stored.response["background"] == true;
-        if self.stored.response["store"] == false
-            || !is_background && is_forgotten(visit, &place, &outcome.ending).await?
-        {
+        if self.stored.response["store"] == false {
             return Ok(Change::new());
         }
         // No one could ever read it or delete it, and it would keep its conversation for good.
@@ -119,8 +118,8 @@ impl Mapping for Answering {
             place = self.start.followed_by(&outcome.messages);
         }
         let key = visit.key(Stored::KIND, &self.id);
-        let mut change = Change::new().put(member(visit, &place, &self.id), "", None);
-        if !is_background {
+        let mut change = self.fence.clone().put(member(visit, &place, &self.id), "", None);
+        if self.stored.response["background"] != true {
             change = change.expect(key.clone(), None);
         }
         self.stored.place = place;
@@ -136,19 +135,6 @@ impl Mapping for Answering {
 
     fn frames(&mut self) -> Vec<String> {
         std::mem::take(&mut self.writer.frames)
-    }
-}
-
-/// Whether `Copilot::forget` has come between. A lease fences only a background response.
-async fn is_forgotten(visit: &Visit, place: &Place, ending: &Ending) -> Result<bool> {
-    match ending {
-        _ if visit.owner.validate_named().is_err() => Ok(false),
-        Ending::Failed(fault) => Ok(fault.code == "cancelled" && !visit.server.is_stopping()),
-        // A slow client can be far behind the run.
-        Ending::Done { .. } | Ending::Paused(_) => {
-            Ok(!visit.conversation(&place.conversation).exists().await?)
-        }
-        Ending::CutOff | Ending::Cancelled => Ok(false),
     }
 }
 

@@ -63,6 +63,9 @@ async fn create(visit: Visit, headers: HeaderMap, body: Bytes) -> Result<Respons
     let relative = request.previous_response_id.as_deref().or(request.conversation());
     let id = chosen.unwrap_or_else(|| id::mint(relative));
     let (items, output) = (Items::read(request.input.take(), &id)?, request.output()?);
+    // A background response is fenced by its claim.
+    let needs_fence = request.is_stored() && !request.background;
+    let fence = if needs_fence { visit.fence().await? } else { Change::new() };
     let Start { run, place, thread, session } = start(&visit, &request, &items, &id).await?;
 
     let model = request.model.as_deref().unwrap_or(visit.agent.name());
@@ -101,6 +104,7 @@ async fn create(visit: Visit, headers: HeaderMap, body: Bytes) -> Result<Respons
         id: id.clone(),
         is_id_known,
         stored,
+        fence,
         start: place,
         thread,
         writer,
