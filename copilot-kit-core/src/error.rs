@@ -95,6 +95,8 @@ pub enum ErrorKind {
     #[error(transparent)]
     Incompatible(BoxError),
 
+    #[error("the agent cannot run as it is set up: {reason}")]
+    Misconfigured { reason: String },
     #[error("{0}")]
     Invalid(String),
     #[error("{0} was not found")]
@@ -124,6 +126,10 @@ impl Error {
     /// Bad input or configuration.
     pub fn invalid(message: impl Into<String>) -> Self {
         ErrorKind::Invalid(message.into()).into()
+    }
+
+    pub(crate) fn misconfigured(reason: String) -> Self {
+        ErrorKind::Misconfigured { reason }.into()
     }
 
     /// Input past a stated limit.
@@ -168,6 +174,7 @@ impl Error {
             UnknownModel { .. } => "the model is unknown",
             CredentialRefused { .. } => "a credential was refused",
             Incompatible(_) => "the stored run does not fit this program",
+            Misconfigured { .. } => "the agent cannot run as it is set up",
             Other(_) => "the agent failed",
             RateLimited { .. } => return "the model's rate limit was hit; try again later".into(),
             QuotaSpent { .. } => return "the model's quota is spent".into(),
@@ -189,8 +196,8 @@ impl Error {
         self.0.agent.as_deref()
     }
 
-    /// Whether this is no failure, but a run that waits for answers. Patterns, tools and
-    /// middleware must pass it on.
+    /// Whether this is no failure, but a run that waits for answers. Like every error that
+    /// [stops the run](crate::Context::is_stopped_by), it must be passed on.
     pub fn is_paused(&self) -> bool {
         matches!(self.kind(), ErrorKind::Paused { .. })
     }
@@ -219,7 +226,7 @@ impl Error {
             RateLimited { .. } => retry(60),
             RuntimeNotFound { .. } | NoCredential | CredentialRefused { .. } => Advice::Stop,
             UnknownModel { .. } | QuotaSpent { .. } | BudgetSpent => Advice::Stop,
-            Cancelled | ShuttingDown => Advice::Stop,
+            Misconfigured { .. } | Cancelled | ShuttingDown => Advice::Stop,
             _ => Advice::Skip,
         }
     }

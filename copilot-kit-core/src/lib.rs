@@ -72,6 +72,8 @@ pub use conversation::{Conversation, Transcript, Turn};
 pub use copilot::{Copilot, CopilotBuilder, Credential, ModelInfo, Status};
 pub use error::{Advice, BoxError, Error, ErrorKind, Result};
 pub use event::{Event, EventKind, Reply};
+/// Makes the streams that [`AgentPattern::batch`] takes, as with `stream::iter`.
+pub use futures::stream;
 /// The Copilot SDK, for [`Agent::configure`], [`Agent::with_session`] and [`Copilot::client`].
 pub use github_copilot_sdk as sdk;
 #[cfg(feature = "guard")]

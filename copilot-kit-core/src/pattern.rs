@@ -20,8 +20,8 @@ use crate::{Batch, Context, Conversation, Copilot, Events, Extract, Input, Reply
 /// - After a pause or a crash, `respond` is called again with the same input, and members that had
 ///   finished return their replies at once. So it must take the same steps each time, and keep
 ///   its side effects in [`Context::once`].
-/// - Pass on an error that [is a pause](crate::Error::is_paused), after the members that run
-///   beside it have ended.
+/// - Pass on an error that [stops the run](Context::is_stopped_by), such as a pause, after the
+///   members that run beside it have ended.
 ///
 /// ```
 /// use copilot_kit_core::prelude::*;

@@ -31,8 +31,13 @@ impl Pool {
         // With the certificate checked, these modes ask for nothing more than `require`.
         let url = url.replace("sslmode=verify-full", "sslmode=require");
         let config = url.replace("sslmode=verify-ca", "sslmode=require").parse();
-        let mut config: tokio_postgres::Config =
-            config.map_err(|_| Error::invalid("the PostgreSQL URL is not valid"))?;
+        // The parser's own message can quote a password.
+        let fault = if url.contains("sslrootcert=") {
+            "the PostgreSQL URL cannot have `sslrootcert`: add that certificate to the system's"
+        } else {
+            "the PostgreSQL URL is not valid"
+        };
+        let mut config: tokio_postgres::Config = config.map_err(|_| Error::invalid(fault))?;
         // So that work with no time limit still ends when the server vanishes.
         config.keepalives_idle(CONNECT_TIMEOUT).tcp_user_timeout(REPLY_TIMEOUT);
         let tls = MakeTlsConnector::new(native_tls::TlsConnector::new().map_err(Error::other)?);
@@ -125,5 +130,15 @@ impl From<tokio_postgres::Error> for Error {
             None | Some("08" | "40" | "53" | "57") => unavailable(cause),
             Some(_) => Self::other(format!("PostgreSQL refused: {cause}")),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_root_certificate_in_the_url_is_named_as_the_fault() {
+        let url = "postgres://u:hunter2@localhost/db?sslmode=verify-full&sslrootcert=ca.pem";
+        let fault = super::Pool::new(url).unwrap_err().to_string();
+        assert!(fault.contains("`sslrootcert`") && !fault.contains("hunter2"));
     }
 }

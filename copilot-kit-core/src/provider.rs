@@ -69,13 +69,13 @@ impl Provider {
 
     /// The API key.
     pub fn key(mut self, key: impl Into<String>) -> Self {
-        self.0.api_key = Some(key.into());
+        self.0.api_key = Some(key.into().trim().into());
         self
     }
 
     /// A bearer token, which wins over an API key.
     pub fn bearer_token(mut self, token: impl Into<String>) -> Self {
-        self.0.token = Some(token.into());
+        self.0.token = Some(token.into().trim().into());
         self
     }
 
@@ -161,9 +161,7 @@ impl Provider {
     pub(crate) fn validate(&self) -> Result<()> {
         match self.github_token() {
             // The runtime would take an empty token for none, and use the application's login.
-            Some(token) if token.trim().is_empty() => {
-                Err(Error::invalid("the GitHub token is empty"))
-            }
+            Some("") => Err(Error::invalid("the GitHub token is empty")),
             None if self.origin().is_none() => {
                 Err(Error::invalid("the provider's URL must start with http:// or https://"))
             }

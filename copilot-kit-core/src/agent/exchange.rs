@@ -85,7 +85,7 @@ impl Turn {
                         }
                         session.holds.tokens += estimate_tokens(&result.text) as u64;
                         // Delivering the last result is what sets off the next model call.
-                        if !exchange.round.is_running() && exchange.admission.is_none() && self.ended_by().is_none() {
+                        if !self.has_open_own_calls() && self.ended_by().is_none() {
                             exchange.admission = self.admit(session).await?;
                         }
                         session.deliver(exchange.round.request_of(&call), &result).await?;
@@ -138,10 +138,7 @@ impl Turn {
             }
             Signal::Message(message) => self.add_reply(*message, exchange).await?,
             Signal::Call { request, call_id } => {
-                if exchange.round.start_requested(self, &call_id, &request) {
-                    // A call that follows others one by one must not hold a place in the limiter.
-                    exchange.admission = None;
-                } else {
+                if !exchange.round.start_requested(self, &call_id, &request) {
                     let refusal = Message::tool(call_id, "Not run: another call has the same id.");
                     session.deliver(&request, &Message { failed: true, ..refusal }).await?;
                 }

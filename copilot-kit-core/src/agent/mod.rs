@@ -11,6 +11,7 @@ mod prepare;
 mod round;
 mod turn;
 
+use std::any::Any;
 use std::future::Future;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -131,11 +132,14 @@ impl Agent {
 
     /// Adds a tool.
     pub fn tool(self, tool: Tool) -> Self {
+        self.0.copilot.holders().watch_tool(&tool);
         self.edit(|agent| agent.parts.tools.push(tool))
     }
 
     /// Adds a source of tools.
     pub fn tools(self, source: impl ToolSource) -> Self {
+        let fixed = (&source as &dyn Any).downcast_ref::<Vec<Tool>>();
+        fixed.into_iter().flatten().for_each(|tool| self.0.copilot.holders().watch_tool(tool));
         self.edit(|agent| agent.parts.sources.push(Arc::new(source)))
     }
 
@@ -247,13 +251,14 @@ impl Agent {
     pub async fn warm_up(&self) -> Result<()> {
         let cx = Context::default();
         let (blueprint, _) = self.blueprint(&cx).await?;
-        let session = self.open(&blueprint, &cx, &[]).await?;
+        let session = self.open(&blueprint, &cx, Vec::new()).await?;
         self.0.copilot.pool().park(Place::Empty(None), blueprint, session);
         Ok(())
     }
 
     /// Lends `borrower` an SDK session that holds the conversation, and keeps other turns waiting
-    /// meanwhile. What happens in it is not stored, and the agent's tools are not answered.
+    /// meanwhile. What happens in it is not stored, the agent's tools are not answered, and
+    /// calls of the runtime's own are refused.
     pub async fn with_session<T, F>(
         &self,
         conversation: &Conversation,
@@ -267,8 +272,8 @@ impl Agent {
         cx.scope = conversation.scope.clone();
         let lender = self.clone().configure(|config| config.event_buffer_capacity = None);
         let (blueprint, _) = lender.blueprint(&cx).await?;
-        let session = lender.open(&blueprint, &cx, &[]).await?;
-        let result = borrower(session.raw()?).await;
+        let mut session = lender.open(&blueprint, &cx, cx.history().messages().await?).await?;
+        let result = borrower(session.lend()?).await;
         held.release().await.map(|()| result)
     }
 }

@@ -38,10 +38,10 @@ impl Agent {
         if let Some(missing) =
             agent.setup.skills.iter().chain(&agent.setup.working_dir).find(|dir| !dir.is_dir())
         {
-            return Err(Error::invalid(format!("{} is not a folder", missing.display())));
+            return Err(Error::misconfigured(format!("{} is not a folder", missing.display())));
         }
         if let Some(empty) = agent.setup.skills.iter().find(|dir| !has_skill(dir)) {
-            return Err(Error::invalid(format!(
+            return Err(Error::misconfigured(format!(
                 "there is no SKILL.md in {}, or in its subfolders",
                 empty.display()
             )));
@@ -82,18 +82,16 @@ impl Agent {
         {
             return Ok(session);
         }
-        self.open(blueprint, cx, &[]).await
+        self.open(blueprint, cx, cx.history().messages().await?).await
     }
 
-    /// A new session that holds the history and then `added`, without what memory has taken back.
+    /// A new session that holds `messages`, without what memory has taken back.
     pub(super) async fn open(
         &self,
         blueprint: &Blueprint,
         cx: &Context,
-        added: &[Message],
+        messages: Vec<Message>,
     ) -> Result<Session> {
-        let mut messages = cx.history().messages().await?;
-        messages.extend_from_slice(added);
         let mut view = current_view(messages);
         let outdated =
             self.outdated(view.iter().flat_map(|message| &message.passages).collect(), cx).await?;

@@ -154,6 +154,12 @@ impl Turn {
         self.messages.len() - self.results_start() < self.last_calls().len()
     }
 
+    /// Whether one of our tools has yet to answer, be it started or not.
+    pub(super) fn has_open_own_calls(&self) -> bool {
+        let is_own = |call: &&ToolCall| self.catalog.get(&call.name).is_some();
+        self.last_calls().iter().rev().filter(is_own).any(|call| self.result_of(call).is_none())
+    }
+
     fn open_calls(&self) -> Vec<ToolCall> {
         self.last_calls().iter().filter(|call| self.result_of(call).is_none()).cloned().collect()
     }

@@ -60,9 +60,10 @@ pub(super) async fn take(agent: Agent, mut input: Input, cx: Context) -> Result<
     let pool = agent.0.copilot.pool().clone();
     let (messages, shown, draft) = (saved.unwrap_or_default(), Vec::new(), Draft::default());
     let mut turn = Turn { agent, cx, blueprint, catalog, messages, shown, draft };
-    let is_resumed = !turn.messages.is_empty();
-    if is_resumed {
-        turn.shown = turn.passages_in_view().await?;
+    let mut resumed_from = None;
+    if !turn.messages.is_empty() {
+        let history = resumed_from.insert(turn.cx.history().messages().await?);
+        turn.shown = turn.passages_in_view(history);
         Round::default().finish(&mut turn).await?;
         if turn.ended_by().is_some() {
             return turn.reply(None).await;
@@ -72,8 +73,8 @@ pub(super) async fn take(agent: Agent, mut input: Input, cx: Context) -> Result<
     // A turn inside another would wait for ever for a session that the outer one holds.
     let is_nested = turn.cx.is_inside_turn || turn.cx.is_inside_tool;
     let reservation = if is_nested { None } else { Some(pool.reserve().await?) };
-    let (session, is_unsent) = if is_resumed {
-        (turn.reopen().await?, false)
+    let (session, is_unsent) = if let Some(history) = resumed_from {
+        (turn.open_after(history).await?, false)
     } else {
         let mut session = turn.agent.session(&turn.blueprint, &turn.cx).await?;
         turn.shown = std::mem::take(&mut session.holds.passages);
@@ -140,17 +141,27 @@ impl Turn {
     }
 
     async fn reopen(&mut self) -> Result<Session> {
-        let mut session = self.agent.open(&self.blueprint, &self.cx, &self.messages).await?;
+        self.open_after(self.cx.history().messages().await?).await
+    }
+
+    /// A new session that holds `history`, and then the turn so far.
+    async fn open_after(&mut self, mut history: Vec<Message>) -> Result<Session> {
+        history.extend_from_slice(&self.messages);
+        let mut session = self.agent.open(&self.blueprint, &self.cx, history).await?;
         self.shown = std::mem::take(&mut session.holds.passages);
         Ok(session)
     }
 
-    async fn passages_in_view(&self) -> Result<Vec<Citation>> {
-        let messages = self.cx.history().extended(self.messages.clone()).messages().await?;
-        Ok(crate::session::current_view(messages)
-            .into_iter()
-            .flat_map(|message| message.passages)
-            .collect())
+    /// The passages since the last summary.
+    fn passages_in_view(&self, history: &[Message]) -> Vec<Citation> {
+        let mut passages = Vec::new();
+        for message in history.iter().chain(&self.messages) {
+            if message.role == Role::Summary {
+                passages.clear();
+            }
+            passages.extend_from_slice(&message.passages);
+        }
+        passages
     }
 
     pub(super) fn attach(&mut self, message: &mut Message, found: Vec<super::passages::Found>) {

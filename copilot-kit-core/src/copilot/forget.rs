@@ -5,13 +5,21 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::Copilot;
-use crate::{Error, MemoryProvider, Owner, Result, Retriever};
+use crate::{Error, MemoryProvider, Owner, Result, Retriever, Tool};
 
 /// The parts of agents that may hold an owner's data.
 #[derive(Default)]
 pub(crate) struct Holders {
     pub(crate) memories: Watched<dyn MemoryProvider>,
     pub(crate) retrievers: Watched<dyn Retriever>,
+}
+
+impl Holders {
+    pub(crate) fn watch_tool(&self, tool: &Tool) {
+        if let Some(retriever) = tool.retriever() {
+            self.retrievers.watch(retriever);
+        }
+    }
 }
 
 /// Values that are reached for as long as someone else holds them.
@@ -25,9 +33,9 @@ impl<T: ?Sized> Default for Watched<T> {
 
 impl<T: ?Sized> Watched<T> {
     pub(crate) fn watch(&self, value: Arc<T>) -> Arc<T> {
-        let mut values = self.0.lock();
-        values.retain(|value| value.strong_count() > 0);
-        values.push(Arc::downgrade(&value));
+        let (mut values, new) = (self.0.lock(), Arc::downgrade(&value));
+        values.retain(|old| old.strong_count() > 0 && !old.ptr_eq(&new));
+        values.push(new);
         value
     }
 
@@ -38,8 +46,8 @@ impl<T: ?Sized> Watched<T> {
 
 impl Copilot {
     /// Removes all that is kept of a user, or of a tenant and its users: running turns, records,
-    /// sessions, runtime files, and what the memory providers and retrievers of this `Copilot`'s
-    /// agents hold.
+    /// sessions, runtime files, and what the memory providers, retrievers and
+    /// [search tools](Tool::search) that this `Copilot`'s agents were built with hold.
     pub async fn forget(&self, owner: &Owner) -> Result<()> {
         owner.validate_named()?;
         // In a task of its own, since the caller may be a tool of a run that this cancels.

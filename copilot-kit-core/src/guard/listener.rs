@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use axum::Router;
-use tokio::net::{TcpListener, TcpStream};
+use axum::serve::ListenerExt;
+use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::{Error, Guard, Result};
@@ -48,9 +49,11 @@ impl Listener {
 
     /// Serves `app` behind the guard until `stop` ends. Open requests then get 10 seconds to finish.
     pub async fn serve_until(self, app: Router, stop: impl Future<Output = ()>) -> Result<()> {
-        let (app, closing) = (app.layer(self.guard.clone()), CancellationToken::new());
+        let (app, closing) = (app.layer(self.guard), CancellationToken::new());
+        // Or else each small event of a stream waits for the one before it to be acknowledged.
+        let socket = self.socket.tap_io(|stream| _ = stream.set_nodelay(true));
         let serving =
-            axum::serve(self, app).with_graceful_shutdown(closing.clone().cancelled_owned());
+            axum::serve(socket, app).with_graceful_shutdown(closing.clone().cancelled_owned());
         let closing = closing.drop_guard();
         let deadline = async {
             stop.await;
@@ -61,23 +64,6 @@ impl Listener {
             served = serving => Ok(served?),
             () = deadline => Ok(()),
         }
-    }
-}
-
-/// For `axum::serve`, which does not apply the guard.
-impl axum::serve::Listener for Listener {
-    type Io = TcpStream;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (TcpStream, SocketAddr) {
-        let (stream, peer) = axum::serve::Listener::accept(&mut self.socket).await;
-        // Or else each small event of a stream waits for the one before it to be acknowledged.
-        _ = stream.set_nodelay(true);
-        (stream, peer)
-    }
-
-    fn local_addr(&self) -> std::io::Result<SocketAddr> {
-        Ok(self.address)
     }
 }
 

@@ -12,7 +12,7 @@ use axum::response::{IntoResponse, Response};
 use futures::future::{BoxFuture, FutureExt, TryFutureExt, ready};
 use http::header::{AUTHORIZATION, CONTENT_LENGTH, HOST, ORIGIN, WWW_AUTHENTICATE};
 use http::uri::Authority;
-use http::{Request, StatusCode};
+use http::{Method, Request, StatusCode};
 use sha2::{Digest, Sha256};
 use tower::{Layer, Service};
 
@@ -26,7 +26,7 @@ use crate::{BoxError, Error, Result};
 /// | A request without the [key](Self::key), if there is one | 401 |
 /// | With no key, a `Host` that is not loopback or [allowed](Self::host), as after DNS rebinding | 403 |
 /// | An `Origin` that is not the server's own or [allowed](Self::origin) | 403 |
-/// | Any other request that the browser marks as coming from another site | 403 |
+/// | Any other request that the browser marks as coming from another site, but for a link to `/` | 403 |
 /// | A body over the [limit](Self::max_body) | 413 |
 ///
 /// The body of a refusal is `{"error": "why"}`.
@@ -144,11 +144,15 @@ impl Guard {
         let is_own = |origin: &str| {
             origin.split_once("://").is_some_and(|(_, rest)| rest.eq_ignore_ascii_case(host))
         };
+        // Any other path, or a query, could make a link do something in the user's name.
+        let opens_front_page = request.method() == Method::GET
+            && request.uri().path_and_query().is_some_and(|target| target == "/")
+            && header("sec-fetch-dest") == Some("document");
         match (header(ORIGIN.as_str()), header("sec-fetch-site")) {
             (Some(origin), _) if !is_listed(origin) && !is_own(origin) => {
                 return forbid("this Origin is not allowed");
             }
-            (None, Some("cross-site" | "same-site")) => {
+            (None, Some("cross-site" | "same-site")) if !opens_front_page => {
                 return forbid("requests from other sites are not allowed");
             }
             _ => {}

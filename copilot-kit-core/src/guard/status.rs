@@ -5,23 +5,24 @@ use http::StatusCode;
 
 use crate::Error;
 
-/// So a handler can return the kit's [`Result`]. The body is `{"error": "why"}`, with the
-/// [public message](Error::public_message), and a fault of the server is logged.
+/// So a handler can return the kit's [`Result`](crate::Result). The body is `{"error": "why"}`, with the
+/// [public message](Error::public_message), and what that leaves out is logged.
 ///
 /// | Status | Cause |
 /// |---|---|
 /// | 400, 404, 413 | The input is invalid, names something unknown, or is too large |
 /// | 409 | It clashes with what is stored, or with a paused turn |
+/// | 500 | The agent is misconfigured, or failed in another way |
 /// | 502 | The model or its provider failed, or a turn reached a limit |
 /// | 503 | The runtime or another service is down, or the server is stopping |
 /// | 504 | Time ran out |
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        let status = status(&self);
-        if status.is_server_error() {
+        let (status, message) = (status(&self), self.public_message());
+        if status.is_server_error() || message != self.to_string() {
             tracing::warn!(code = self.code(), error = %self, "a request failed");
         }
-        (status, axum::Json(serde_json::json!({ "error": self.public_message() }))).into_response()
+        (status, axum::Json(serde_json::json!({ "error": message }))).into_response()
     }
 }
 
@@ -40,7 +41,7 @@ fn status(error: &Error) -> StatusCode {
         }
         NoCredential | Cancelled | ShuttingDown => StatusCode::SERVICE_UNAVAILABLE,
         Silent(_) | TimedOut(_) => StatusCode::GATEWAY_TIMEOUT,
-        SlowReader | Other(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        Misconfigured { .. } | SlowReader | Other(_) => StatusCode::INTERNAL_SERVER_ERROR,
         _ => StatusCode::BAD_GATEWAY,
     }
 }

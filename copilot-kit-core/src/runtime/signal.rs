@@ -72,25 +72,29 @@ pub(crate) enum Signal {
 }
 
 pub(super) fn parse(event: Event) -> Option<Signal> {
-    if event.agent_id.is_some_and(|subagent| !subagent.is_empty()) {
+    if event.agent_id.as_ref().is_some_and(|subagent| !subagent.is_empty()) {
         return Some(Signal::Alive);
     }
+    read(event).unwrap_or_else(|cause| Some(Signal::Lost(cause.into())))
+}
+
+/// Most events mean nothing to a turn, and their data is never parsed.
+fn read(event: Event) -> serde_json::Result<Option<Signal>> {
     let count = |data: &Value, field: &str| data[field].as_f64().unwrap_or(0.0) as u64;
     let json = event.data.get();
-    let data = &mut match serde_json::from_str(json).or_else(|_| serde_json::from_str(&mend(json)))
-    {
-        Ok(data) => data,
-        Err(cause) => return Some(Signal::Lost(Error::from(cause))),
-    };
-    Some(match &*event.r#type {
+    let data =
+        || serde_json::from_str::<Value>(json).or_else(|_| serde_json::from_str(&mend(json)));
+    Ok(Some(match &*event.r#type {
         "assistant.message_delta" => {
+            let data = &mut data()?;
             Signal::Text { id: take(data, "messageId"), delta: take(data, "deltaContent") }
         }
-        "assistant.reasoning_delta" => Signal::Reasoning(take(data, "deltaContent")),
+        "assistant.reasoning_delta" => Signal::Reasoning(take(&mut data()?, "deltaContent")),
         "assistant.streaming_delta"
         | "tool.execution_progress"
         | "tool.execution_partial_result" => Signal::Alive,
         "user.message" => {
+            let data = &mut data()?;
             let (content, sent) = (take(data, "content"), take(data, "transformedContent"));
             // A short message, such as a number, can also occur within the time that precedes it.
             let start = sent.find(TIME_END).map_or(0, |at| at + TIME_END.len());
@@ -101,12 +105,18 @@ pub(super) fn parse(event: Event) -> Option<Signal> {
                 suffix: suffix.into(),
             }
         }
-        "session.usage_info" => Signal::Sending {
-            tokens: count(data, "currentTokens"),
-            limit: count(data, "tokenLimit"),
-        },
-        "assistant.turn_retry" => Signal::Retry { is_rate_limit: data["reason"] == "rate_limit" },
+        "session.usage_info" => {
+            let data = &data()?;
+            Signal::Sending {
+                tokens: count(data, "currentTokens"),
+                limit: count(data, "tokenLimit"),
+            }
+        }
+        "assistant.turn_retry" => {
+            Signal::Retry { is_rate_limit: data()?["reason"] == "rate_limit" }
+        }
         "assistant.usage" => {
+            let data = &mut data()?;
             let usage = Usage {
                 cached_tokens: count(data, "cacheReadTokens"),
                 reasoning_tokens: count(data, "reasoningTokens"),
@@ -117,11 +127,13 @@ pub(super) fn parse(event: Event) -> Option<Signal> {
                 if is_filtered { "content_filter".into() } else { take(data, "finishReason") };
             Signal::Used { model: take(data, "model"), usage, finish }
         }
-        "assistant.message" => Signal::Message(Box::new(assistant_message(data))),
+        "assistant.message" => Signal::Message(Box::new(assistant_message(&mut data()?))),
         "external_tool.requested" => {
+            let data = &mut data()?;
             Signal::Call { request: take(data, "requestId"), call_id: take(data, "toolCallId") }
         }
         "tool.execution_complete" => {
+            let data = &mut data()?;
             let text = data["result"]["content"].as_str().or(data["error"]["message"].as_str());
             let text = text.unwrap_or("").to_owned();
             let failed = data["success"] != true;
@@ -130,12 +142,12 @@ pub(super) fn parse(event: Event) -> Option<Signal> {
                 ..Message::tool(take(data, "toolCallId"), text)
             }))
         }
-        "skill.invoked" => Signal::Skill(take(data, "content")),
+        "skill.invoked" => Signal::Skill(take(&mut data()?, "content")),
         "session.truncation" | "session.compaction_start" => Signal::Truncated,
-        "session.error" => Signal::Failed(data.take()),
+        "session.error" => Signal::Failed(data()?),
         "session.idle" => Signal::Idle,
-        _ => return None,
-    })
+        _ => return Ok(None),
+    }))
 }
 
 /// Replaces the halves of surrogate pairs that the runtime leaves where it cuts a text.

@@ -54,6 +54,16 @@ pub(crate) fn classify(
         ])
     {
         ErrorKind::ContextFull { reason }
+    } else if has_code(&["invalid_json_schema", "invalid_function_parameters"])
+        || says(&[
+            "Invalid schema for",
+            "'response_format' of type",
+            "output_config.format.schema",
+            ".input_schema",
+        ])
+    {
+        // The schema of the response or of a tool, which is the same for every input.
+        ErrorKind::Misconfigured { reason: format!("the provider refuses a schema: {reason}") }
     } else if report.get("errorType").is_some() {
         ErrorKind::Model { status, reason }
     } else {

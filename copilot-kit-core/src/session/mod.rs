@@ -136,7 +136,7 @@ impl Session {
                 // The runtime leaves a broken skill out in silence.
                 let faults = runtime.request(session.rpc().skills().reload()).await?.errors;
                 if !faults.is_empty() {
-                    return Err(Error::invalid(format!(
+                    return Err(Error::misconfigured(format!(
                         "a skill is broken: {}",
                         faults.join("; ")
                     )));
@@ -233,7 +233,9 @@ impl Session {
         }
     }
 
-    pub(crate) fn raw(&self) -> Result<Arc<sdk::session::Session>> {
+    /// Hands it over to the SDK. No turn listens from then on, so permission requests are refused.
+    pub(crate) fn lend(&mut self) -> Result<Arc<sdk::session::Session>> {
+        self.signals = None;
         Ok(self.sdk.clone().ok_or(ErrorKind::RuntimeGone)?)
     }
 

@@ -21,7 +21,7 @@ use serde_json::Value;
 pub use typed::{tool, tool_with_context};
 
 use crate::digest::Digest;
-use crate::{Answer, Callback, Context, Error, ErrorKind, Need, Result, ToolCall, sdk};
+use crate::{Answer, Callback, Context, Error, ErrorKind, Need, Result, Retriever, ToolCall, sdk};
 
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
@@ -83,6 +83,8 @@ struct Definition {
     check: fn(&Value) -> Result<()>,
     needs_approval: bool,
     timeout: Duration,
+    /// What it searches, so that forgetting an owner can reach that.
+    retriever: Option<Arc<dyn Retriever>>,
 }
 
 impl std::fmt::Debug for Tool {
@@ -125,6 +127,7 @@ impl Tool {
             check: |_| Ok(()),
             needs_approval: false,
             timeout: DEFAULT_TIMEOUT,
+            retriever: None,
         }))
     }
 
@@ -204,7 +207,7 @@ impl Tool {
             Answer::Edit(arguments) => {
                 let mut output =
                     match self.run(ToolCall { arguments: arguments.clone(), ..call }, cx).await {
-                        Err(error) if !error.is_paused() => ToolOutput::failure(&error),
+                        Err(error) if !cx.is_stopped_by(&error) => ToolOutput::failure(&error),
                         outcome => outcome?,
                     };
                 output.text.insert_str(
@@ -233,6 +236,10 @@ impl Tool {
         ended
             .map_err(|_| ErrorKind::TimedOut(self.0.timeout))?
             .map_err(|panic| Error::from_panic(&*panic))?
+    }
+
+    pub(crate) fn retriever(&self) -> Option<Arc<dyn Retriever>> {
+        self.0.retriever.clone()
     }
 
     pub(crate) fn is_terminal(&self) -> bool {

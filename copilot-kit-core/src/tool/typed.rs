@@ -78,14 +78,16 @@ impl Tool {
         description: impl Into<String>,
         retriever: impl Retriever,
     ) -> Self {
-        let retriever = Arc::new(retriever);
-        tool_with_context(name, description, move |Search { query }, cx| {
+        let retriever: Arc<dyn Retriever> = Arc::new(retriever);
+        let searched = Some(retriever.clone());
+        let search = tool_with_context(name, description, move |Search { query }, cx| {
             let retriever = retriever.clone();
             async move {
                 let found = retriever.retrieve(&query, &cx).await?;
                 let text = if found.is_empty() { "Nothing was found." } else { "" };
                 Ok::<_, Error>(ToolOutput::text(text).passages(found))
             }
-        })
+        });
+        search.edit(|tool| tool.retriever = searched)
     }
 }

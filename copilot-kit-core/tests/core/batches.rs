@@ -101,3 +101,16 @@ async fn the_calls_after_tools_count_against_the_rate() {
     tokio::time::sleep(Duration::from_millis(500)).await;
     assert_eq!(model.requests().len(), 2);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_round_of_quick_tools_counts_as_one_call() {
+    let (_, copilot) = computed(call_listed).await;
+    let (calls, turns) = (Counter::default(), 5);
+    let limiter = Limiter::new().requests_per_minute(2 * turns);
+    let agent = copilot.agent("").tool(calls.tool("t")).limiter(limiter);
+    for _ in 0..turns {
+        // One place too many would be a wait of a minute.
+        agent.run(["t"; 20].join(" ")).timeout(Duration::from_secs(40)).await.unwrap();
+    }
+    assert_eq!(calls.get(), 100);
+}

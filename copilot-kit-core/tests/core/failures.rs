@@ -21,6 +21,8 @@ async fn each_failure_has_its_kind_and_advice() {
         (Step::call("t", "{\"a").finish("length"), "cut_off", Advice::Skip),
         (Step::error(400, "", "Your credit balance is too low"), "quota_spent", Advice::Stop),
         (Step::error(400, "context_length_exceeded", "long"), "context_full", Advice::Skip),
+        (Step::error(400, "", "Invalid schema for response_format"), "misconfigured", Advice::Stop),
+        (Step::error(400, "", "tools.0.custom.input_schema: no"), "misconfigured", Advice::Stop),
         (Step::error(400, "", "odd request from sk-secret-1"), "model", Advice::Skip),
         (Step::text(""), "model", Advice::Retry(Duration::from_secs(15))),
     ];
@@ -108,4 +110,13 @@ async fn arguments_that_nest_too_deep_fail_only_their_own_turn() {
         assert!(chat.run("hi").await.is_ok() && chat.history().await.is_ok());
     }
     assert_eq!(runtime_pid(&copilot).await, pid);
+}
+
+#[tokio::test]
+async fn a_key_that_was_read_from_a_file_loses_its_line_end() {
+    let (model, copilot) = computed(echo).await;
+    for provider in [model.provider().key("k3y\r\n"), model.provider().bearer_token(" k3y\n")] {
+        copilot.agent("").provider(provider).run("hi").await.unwrap();
+        assert_eq!(last_request(&model).headers["authorization"], "Bearer k3y");
+    }
 }

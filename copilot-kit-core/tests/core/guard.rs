@@ -76,7 +76,11 @@ async fn an_error_is_a_response_with_its_status_and_message() {
     use copilot_kit_core::{Error, ErrorKind};
 
     let down = Error::unavailable("Redis", "refused");
-    let cases: [(Error, u16); 5] = [
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let logger = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
+    let _logging = tracing::subscriber::set_default(logger);
+    let cases: [(Error, u16); 6] = [
+        (ErrorKind::Incompatible("the graph has changed".into()).into(), 409),
         (Error::invalid("no prompt"), 400),
         (ErrorKind::AlreadyExists("it".into()).into(), 409),
         (ErrorKind::ContentFiltered.into(), 502),
@@ -90,6 +94,8 @@ async fn an_error_is_a_response_with_its_status_and_message() {
         assert_eq!(response.status(), status);
         assert_eq!(axum::body::to_bytes(response.into_body(), 1024).await.unwrap(), expected);
     }
+    let log = std::fs::read_to_string(log).unwrap();
+    assert!(log.contains("refused") && log.contains("the graph has changed"), "{log}");
 }
 
 #[tokio::test]
@@ -109,4 +115,26 @@ async fn a_request_under_way_is_answered_after_the_stop() {
     let response = client.get(format!("http://{address}")).send().await.unwrap();
     assert_eq!(response.text().await.unwrap(), "the port is closed");
     serving.await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_link_from_another_site_opens_only_the_front_page() {
+    let listener = Guard::new().bind(([127, 0, 0, 1], 0)).await.unwrap();
+    let address = listener.address();
+    tokio::spawn(listener.serve(axum::Router::new().fallback(async || "ok")));
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    for (method, path, destination, expected) in [
+        ("GET", "/", "document", 200),
+        ("GET", "/?ask=hi", "document", 403),
+        ("GET", "/stream/7", "document", 403),
+        ("GET", "/", "iframe", 403),
+        ("GET", "/", "script", 403),
+        ("POST", "/", "document", 403),
+    ] {
+        let request = client
+            .request(method.parse().unwrap(), format!("http://{address}{path}"))
+            .header("sec-fetch-site", "cross-site")
+            .header("sec-fetch-dest", destination);
+        assert_eq!(request.send().await.unwrap().status(), expected, "{path} {destination}");
+    }
 }

@@ -89,10 +89,24 @@ async fn a_skill_loads_on_use_and_stays_in_a_rebuilt_session() {
 async fn a_broken_or_missing_skill_is_named() {
     let ((_, copilot), dir) = (scripted([]).await, tempdir().unwrap());
     let refusal = async |path: &str| {
-        copilot.agent("").skills(dir.path().join(path)).run("hi").await.unwrap_err().to_string()
+        let error = copilot.agent("").skills(dir.path().join(path)).run("hi").await.unwrap_err();
+        assert_eq!(error.advice(), Advice::Stop);
+        assert!(!error.public_message().contains(dir.path().to_str().unwrap()));
+        error.to_string()
     };
     assert!(refusal("absent").await.contains("absent is not a folder"));
     assert!(refusal("").await.contains("no SKILL.md"));
     write(dir.path(), "bad/SKILL.md", "---\nname: [\n---\n");
     assert!(refusal("").await.contains("bad/SKILL.md"));
+}
+
+#[tokio::test]
+async fn a_borrowed_session_refuses_a_call_that_needs_permission() {
+    let touch = Step::call("bash", json!({ "command": "touch made", "description": "x" }));
+    let ((_, copilot), dir) = (scripted([touch, Step::text("ok")]).await, tempdir().unwrap());
+    let agent = copilot.agent("").builtin_tools(["bash"], dir.path(), async |_| true);
+    let chat = agent.conversation("c");
+    let reply = agent.with_session(&chat, async |session| session.send_and_wait("hi").await).await;
+    assert_eq!(reply.unwrap().unwrap().unwrap().data["content"], "ok");
+    assert!(!dir.path().join("made").exists());
 }

@@ -261,3 +261,71 @@ async fn an_edit_shows_in_a_terminal_call_and_in_a_failed_one() {
     let told = edited(json!("five")).await.unwrap().text;
     assert!(told.starts_with("The approver changed") && told.contains("The call failed"), "{told}");
 }
+
+#[tokio::test]
+async fn a_call_that_the_run_is_stopped_in_stays_open() {
+    let (_, copilot) = computed(ask_for_refund).await;
+    let stop = || Error::from(ErrorKind::ShuttingDown);
+    let of_memory: fn(Error) -> Error =
+        |source| ErrorKind::Component { name: "memory".into(), source }.into();
+    let causes = [(Answer::Approve, of_memory), (Answer::Edit(json!({ "euros": 5 })), |stop| stop)];
+    for (id, (answer, wrap)) in causes.into_iter().enumerate() {
+        let chat = |refund| copilot.agent("").tool(refund).conversation(id.to_string());
+        let stopped = move |_: Refund| async move { Err::<(), _>(wrap(stop())) };
+        let first = chat(tool("refund", "", stopped).approval());
+        first.answer(paused(&first).await.id, answer).await.unwrap_err();
+        assert!(chat(refund()).resume([]).await.unwrap().text.contains("paid"));
+    }
+}
+
+#[tokio::test]
+async fn a_resumed_turn_reads_its_history_once_and_numbers_passages_on_from_it() {
+    use copilot_kit_core::store::{Change, Key, Owners, Record};
+
+    struct Counted(MemoryStore, Counter);
+
+    #[async_trait]
+    impl Store for Counted {
+        async fn get(&self, key: &Key) -> Result<Option<Record>> {
+            self.0.get(key).await
+        }
+
+        async fn list(
+            &self,
+            _: &Owners,
+            _: &str,
+            _: Option<&Key>,
+            _: usize,
+        ) -> Result<Vec<Record>> {
+            unreachable!()
+        }
+
+        async fn read(&self, key: &Key, from: u64, limit: usize) -> Result<Vec<String>> {
+            if key.kind == "conversation" {
+                self.1.add();
+            }
+            self.0.read(key, from, limit).await
+        }
+
+        async fn apply(&self, change: Change) -> Result<bool> {
+            self.0.apply(change).await
+        }
+
+        async fn forget(&self, _: &Owner) -> Result<()> {
+            unreachable!()
+        }
+    }
+
+    let search = |query| Step::call("search", json!({ "query": query }));
+    let steps = [search("red"), Step::text("[1]"), search("blue"), Step::text("[2] [1]")];
+    let (model, reads) = (ScriptedModel::new(steps).await.unwrap(), Counter::default());
+    let store = Counted(MemoryStore::new(), reads.clone());
+    let search = Tool::search("search", "", crate::passages::lines("colours", &["red", "blue"]));
+    let agent = model.builder().store(store).start().await.unwrap().agent("");
+    let chat = agent.tool(search.approval()).conversation("c");
+    chat.run("one").on_request(async |_| true).await.unwrap();
+    let (request, before) = (paused(&chat).await, reads.get());
+    let cited = chat.answer(request.id, true).await.unwrap().citations;
+    assert_eq!(Vec::from_iter(cited.iter().map(|it| &*it.passage.text)), ["blue", "red"]);
+    assert_eq!(reads.get() - before, 1);
+}

@@ -99,3 +99,26 @@ async fn a_user_can_be_forgotten_from_their_own_turn() {
     };
     tokio::time::timeout(Duration::from_secs(60), erased).await.unwrap();
 }
+
+#[tokio::test]
+async fn forgetting_reaches_a_retriever_that_is_a_tool() {
+    struct Documents(Counter);
+
+    #[async_trait]
+    impl Retriever for Documents {
+        async fn retrieve(&self, _: &str, _: &Context) -> Result<Vec<Passage>> {
+            Ok(Vec::new())
+        }
+
+        async fn forget(&self, _: &Owner) -> Result<()> {
+            self.0.add();
+            Ok(())
+        }
+    }
+
+    let ((_, copilot), forgotten) = (scripted([]).await, Counter::default());
+    let search = |name| Tool::search(name, "", Documents(forgotten.clone()));
+    let _agent = copilot.agent("").tool(search("a").approval()).tools(vec![search("b")]);
+    copilot.forget(&Owner::user("u")).await.unwrap();
+    assert_eq!(forgotten.get(), 2);
+}
