@@ -4,15 +4,15 @@
 //!     curl localhost:5000/acme/approvals
 //!     curl localhost:5000/acme/users/u-17/chats/t-1/approvals/ID --json '"approve"'
 //!
-//! With `ACME_BASE_URL`, `ACME_API_KEY` and `ACME_MODEL` set, and `TENANT_PROVIDERS=1`, each tenant
-//! has its own provider. A real backend takes tenant and user from its login, not from the path.
+//! With `TENANT_PROVIDERS=1`, each tenant has its own provider, in `TENANT_ACME_BASE_URL`,
+//! `TENANT_ACME_API_KEY` and `TENANT_ACME_MODEL`. A real backend takes tenant and user from its
+//! login, not from the path.
 
 use axum::extract::{Path, State};
-use axum::http::StatusCode;
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
+use copilot_kit_core::Request;
 use copilot_kit_core::prelude::*;
-use copilot_kit_core::{Advice, Request};
 
 #[derive(Deserialize, JsonSchema)]
 struct Refund {
@@ -47,7 +47,7 @@ async fn main() -> Result<()> {
 async fn tenants_provider(cx: Context) -> Result<Provider> {
     let tenant = cx.owner().tenant.clone().unwrap_or_default();
     let setting = |name| {
-        let value = std::env::var(format!("{}_{name}", tenant.to_uppercase()));
+        let value = std::env::var(format!("TENANT_{}_{name}", tenant.to_uppercase()));
         value.map_err(|_| ErrorKind::NotFound(format!("the provider of `{tenant}`")))
     };
     Ok(Provider::openai(setting("BASE_URL")?).key(setting("API_KEY")?).model(setting("MODEL")?))
@@ -64,40 +64,26 @@ struct Said {
     text: String,
 }
 
-type Response<T> = Result<Json<T>, (StatusCode, String)>;
-
 async fn say(
     desk: State<Desk>,
     Path([tenant, user, chat]): Path<[String; 3]>,
     Json(said): Json<Said>,
-) -> Response<Reply> {
-    respond(desk.agent.conversation(chat).tenant(tenant).user(user).run(said.text).await)
+) -> Result<Json<Reply>> {
+    desk.agent.conversation(chat).tenant(tenant).user(user).run(said.text).await.map(Json)
 }
 
 async fn answer(
     desk: State<Desk>,
     Path([tenant, user, chat, request]): Path<[String; 4]>,
     Json(answer): Json<Answer>,
-) -> Response<Reply> {
-    respond(desk.agent.conversation(chat).tenant(tenant).user(user).answer(request, answer).await)
+) -> Result<Json<Reply>> {
+    desk.agent.conversation(chat).tenant(tenant).user(user).answer(request, answer).await.map(Json)
 }
 
-async fn approvals(desk: State<Desk>, Path(tenant): Path<String>) -> Response<Vec<Request>> {
-    respond(desk.copilot.pending(&Owner::tenant(tenant), None, 100).await)
+async fn approvals(desk: State<Desk>, Path(tenant): Path<String>) -> Result<Json<Vec<Request>>> {
+    desk.copilot.pending(&Owner::tenant(tenant), None, 100).await.map(Json)
 }
 
-async fn forget(desk: State<Desk>, Path([tenant, user]): Path<[String; 2]>) -> Response<()> {
-    respond(desk.copilot.forget(&Owner::tenant(tenant).with_user(user)).await)
-}
-
-fn respond<T>(result: Result<T>) -> Response<T> {
-    result.map(Json).map_err(|error| {
-        let status = match (error.kind(), error.advice()) {
-            (ErrorKind::NotFound(_), _) => StatusCode::NOT_FOUND,
-            (ErrorKind::Paused { .. } | ErrorKind::NotPending { .. }, _) => StatusCode::CONFLICT,
-            (_, Advice::Skip) => StatusCode::BAD_REQUEST,
-            _ => StatusCode::SERVICE_UNAVAILABLE,
-        };
-        (status, error.to_string())
-    })
+async fn forget(desk: State<Desk>, Path([tenant, user]): Path<[String; 2]>) -> Result<Json<()>> {
+    desk.copilot.forget(&Owner::tenant(tenant).with_user(user)).await.map(Json)
 }

@@ -169,11 +169,12 @@ async fn support_backend_gives_each_tenant_its_own_provider() {
     let mut command = on(&model, "support_backend", data.path());
     command
         .env("TENANT_PROVIDERS", "1")
-        .env("ACME_BASE_URL", model.url())
-        .env("ACME_API_KEY", "acme-key")
-        .env("ACME_MODEL", "m");
+        .env("TENANT_ACME_BASE_URL", model.url())
+        .env("TENANT_ACME_API_KEY", "acme-key")
+        .env("TENANT_ACME_MODEL", "m")
+        .envs(["BASE_URL", "API_KEY", "MODEL"].map(|name| (format!("OPENAI_{name}"), model.url())));
     let server = Server::start(&mut command).await.unwrap();
-    for (tenant, status) in [("globex", 404), ("acme", 200)] {
+    for (tenant, status) in [("openai", 404), ("acme", 200)] {
         let request =
             reqwest::Client::new().post(server.url(&format!("/{tenant}/users/u/chats/c")));
         assert_eq!(send(request.json(&json!({ "text": "hi" }))).await.0, status);
