@@ -146,7 +146,7 @@ impl Search {
                 let other = replica.item(*slot).filter(is_line);
                 other.is_some_and(|other| other.at.duration_since(hit.at).abs() <= SITTING)
             };
-            let is_question = hit.text.contains(['?', '？']);
+            let is_question = hit.text.contains('?') || hit.text.contains('？');
             let weights =
                 [NEIGHBOUR_SHARES, if is_question { ANSWER_SHARES } else { NEIGHBOUR_SHARES }];
             for (side, (slots, weights)) in
