@@ -144,6 +144,28 @@ async fn postgres_forgets_a_tenant_with_more_users_than_it_has_locks() -> Result
 }
 
 #[tokio::test]
+async fn a_large_change_in_postgres_reads_no_more_than_it_writes() {
+    for statistics in ["", "ANALYZE;"] {
+        let place = Place::postgres().await;
+        let (_tables, sql) = (place.open().await, place.sql().await);
+        let put = |count: usize| {
+            format!(
+                "SELECT copilot_kit_apply(array_agg('put'::text), array_agg('k'::text),
+                     array_agg('t'::text), array_agg('u'::text), array_agg(n::text),
+                     array_agg(1::int8), array_agg(''::bytea), NULL, NULL)
+                 FROM generate_series(1, {count}) n;"
+            )
+        };
+        sql.batch_execute(&format!("{} {statistics}", put(9))).await.unwrap();
+        sql.batch_execute(&format!("{} BEGIN; {}", put(9), put(2000))).await.unwrap();
+        let read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables
+            WHERE relname = 'copilot_kit_records'";
+        let read: i64 = sql.query_one(read, &[]).await.unwrap().get(0);
+        assert!(read < 2000, "{read} rows were read");
+    }
+}
+
+#[tokio::test]
 async fn redis_keeps_nothing_of_what_expired_or_was_forgotten() -> Result<()> {
     let place = Place::redis().await;
     let (store, owner) = (place.open().await, Owner::user("u"));

@@ -4,7 +4,8 @@ CREATE TABLE copilot_kit_records (
     kind text COLLATE "C", tenant text COLLATE "C", person text COLLATE "C", id text COLLATE "C",
     version bigint NOT NULL, expires timestamptz, value bytea NOT NULL,
     PRIMARY KEY (kind, tenant, person, id));
-CREATE INDEX ON copilot_kit_records (tenant, person);
+-- For forgetting. It has the whole key, since the planner may choose it to find one record too.
+CREATE INDEX ON copilot_kit_records (tenant, person, kind, id);
 CREATE INDEX ON copilot_kit_records (expires) WHERE expires IS NOT NULL;
 
 CREATE TABLE copilot_kit_logs (
@@ -13,11 +14,12 @@ CREATE TABLE copilot_kit_logs (
     PRIMARY KEY (tenant, person, kind, id, position));
 
 -- A whole change is one call, so a client that dies or stalls holds no lock. The arrays have one
--- element for each step, and expectations come first.
+-- element for each step, and expectations come first. A plan that is made while a table is small
+-- is kept while the change fills it, so none may scan one.
 CREATE FUNCTION copilot_kit_apply(
     verbs text[], kinds text[], tenants text[], persons text[], ids text[],
     versions bigint[], contents bytea[], ttls float8[], vectors text[]
-) RETURNS boolean LANGUAGE plpgsql AS $$
+) RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE step record;
 BEGIN
     -- Changes to one key take turns, even while it is absent. Locks are taken in order, and an
