@@ -128,6 +128,8 @@ impl From<tokio_postgres::Error> for Error {
         match error.code().and_then(|code| code.code().get(..2)) {
             // Lost connections, conflicts, lack of resources and shutdowns.
             None | Some("08" | "40" | "53" | "57") => unavailable(cause),
+            // A wrong password or database.
+            Some("28" | "3D") => Self::misconfigured(format!("PostgreSQL refused: {cause}")),
             Some(_) => Self::other(format!("PostgreSQL refused: {cause}")),
         }
     }

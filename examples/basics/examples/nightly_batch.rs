@@ -25,10 +25,12 @@ async fn main() -> Result<()> {
         .budget(budget.clone());
 
     let lines = BufReader::new(tokio::io::stdin()).split(b'\n');
-    let tickets = futures::stream::unfold(lines, async |mut lines| {
-        let line =
-            lines.next_segment().await.inspect_err(|error| eprintln!("stdin: {error}")).ok()??;
-        Some((String::from_utf8_lossy(&line).trim().to_owned(), lines))
+    let (unreadable, mut read_error) = tokio::sync::oneshot::channel();
+    let tickets = futures::stream::unfold((lines, unreadable), async |(mut lines, unreadable)| {
+        match lines.next_segment().await {
+            Ok(line) => Some((String::from_utf8_lossy(&line?).trim().into(), (lines, unreadable))),
+            Err(error) => unreadable.send(error).ok().and(None),
+        }
     });
     let mut outcomes = classifier.batch(tickets, String::clone).concurrency(16).extract::<Topic>();
 
@@ -52,5 +54,5 @@ async fn main() -> Result<()> {
         }
     }
     eprintln!("Spent ${:.4}", budget.spent());
-    end
+    read_error.try_recv().map_or(end, |error| Err(error.into()))
 }

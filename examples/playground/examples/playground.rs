@@ -31,9 +31,11 @@ async fn main() -> Result<()> {
     let telemetry = Telemetry::watched("playground", move |span| recorder.record(span))?;
     eprintln!("Starting. The first time, this downloads the runtime and an embedding model.");
     let host = Host::start().await?;
+    // This finds out whether the embedding model can be had, which the others go by.
+    let documents = rag::api(&host).await?;
     let apis = [
         chat::api(&host).await?,
-        rag::api(&host).await?,
+        documents,
         examples_mcp::app(),
         mcp::api(&host, &format!("{}/mcp", urls[2])).await?,
         agents::api(&host).await?,

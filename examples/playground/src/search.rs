@@ -57,7 +57,7 @@ impl Search {
 
 /// Holds the default model's place, so that the same stored data opens with and without it. It
 /// reads no text, so it stores no vector, and no vector is near enough to its queries.
-struct Absent;
+pub(crate) struct Absent;
 
 #[async_trait]
 impl Embedder for Absent {

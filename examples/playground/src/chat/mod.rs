@@ -20,6 +20,7 @@ use serde_json::Value;
 
 use crate::Host;
 use crate::http::{self, Body, created, time};
+use crate::search::{Absent, Retriever};
 use crate::sessions::{Service, Session, Sessions};
 
 /// Its port.
@@ -71,9 +72,13 @@ impl Service for Chat {
 pub async fn api(host: &Host) -> Result<Router> {
     let (episodic, graph) =
         (Episodic::new(host.database.clone()), Graph::new(host.database.clone()));
-    let (episodic, graph) = match host.search.embedder().await? {
-        Some(embedder) => (episodic.embedder(embedder.clone()), graph.embedder(embedder)),
-        None => (episodic.keywords_only(), graph.keywords_only()),
+    let (episodic, graph) = match host.search.retriever {
+        Retriever::Hybrid if host.search.notice().is_some() => {
+            (episodic.embedder(Absent), graph.embedder(Absent))
+        }
+        // They load the model when they first need it, so that plain chat never does.
+        Retriever::Hybrid => (episodic, graph),
+        _ => (episodic.keywords_only(), graph.keywords_only()),
     };
     let (summary, graph) =
         (Summary::new(host.database.clone()), graph.single_valued(graph::SINGLE_VALUED));
