@@ -199,7 +199,8 @@ impl Session {
         params["sessionId"] = json!(self.id);
         let runtime = self.runtime.clone();
         let chore = async move { runtime.call(method, params).await.map(drop) };
-        self.chore = Some(self.runtime.link.io.spawn(chore));
+        // Boxed, or else its handle keeps its 4 KB for as long as the session idles.
+        self.chore = Some(self.runtime.link.io.spawn(Box::pin(chore)));
     }
 
     /// Starts a turn: on `message`, or on the history as it stands.

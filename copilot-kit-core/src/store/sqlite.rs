@@ -86,7 +86,10 @@ fn connect(path: &Path) -> Result<Connection, BoxError> {
         }
         std::thread::sleep(Duration::from_millis(5));
     }
-    connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;")?;
+    // The system caches the file, so 512 KiB of SQLite's own is enough.
+    connection.execute_batch(
+        "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON; PRAGMA cache_size = -512;",
+    )?;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     match transaction.pragma_query_value(None, "user_version", |row| row.get(0))? {
         FORMAT => {}
