@@ -24,6 +24,8 @@ const BATCH_BYTES: usize = 512 << 10;
 const BATCHES_PER_STEP: usize = 56;
 /// What a document counts for in a batch, besides its text.
 const DOCUMENT_BYTES: usize = 256;
+/// A document below this size needs little or no cutting.
+const SHORT_BYTES: usize = 2 << 10;
 /// How many passages are embedded between two reports of progress.
 const EMBEDDED_AT_ONCE: usize = 128;
 /// How much of a title, and of the end of a heading path, is searched with each passage.
@@ -113,8 +115,12 @@ impl Index {
         progress: &mut IndexProgress,
     ) -> Result<Vec<Entry>> {
         let shared = self.shared.clone();
-        let prepare =
-            move || documents.into_par_iter().map(|new| shared.prepare(new, None)).collect();
+        // Storing short documents takes as long as preparing them, so the writer is left a core.
+        let is_light = shared.embedder.is_none() && documents.len() > BATCH_BYTES / SHORT_BYTES;
+        let threads = rayon::current_num_threads().max(2) - 1;
+        let share = if is_light { documents.len() / threads } else { 1 };
+        let documents = documents.into_par_iter().with_min_len(share);
+        let prepare = move || documents.map(|new| shared.prepare(new, None)).collect();
         self.embed(blocking(prepare).await?, progress).await
     }
 
