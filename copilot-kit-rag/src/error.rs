@@ -106,8 +106,8 @@ pub(crate) fn at<E: std::fmt::Display>(path: &std::path::Path) -> impl Fn(E) -> 
     move |error| Error::invalid(format!("{}: {error}", path.display()))
 }
 
-/// An error with its causes, which is where network and database errors keep the reason.
-#[cfg(any(feature = "http", feature = "local", feature = "postgres"))]
+/// An error with its causes, which is where network errors keep the reason.
+#[cfg(any(feature = "http", feature = "local"))]
 pub(crate) fn chain(error: &(dyn std::error::Error + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |error| error.source());
     let mut causes: Vec<_> = causes.map(ToString::to_string).collect();
