@@ -20,7 +20,6 @@ const WARM_PER_LIVE: usize = 4;
 /// The newest few spares stay for [`HOT_FOR`], the others only for the burst that made them.
 const LASTING_SPARES: usize = 4;
 const SPARE_FOR: Duration = Duration::from_secs(2);
-const TIDY_EVERY: Duration = Duration::from_secs(1);
 /// The runtime keeps some accounts for each turn of a session, so one is not reused for ever.
 const MAX_CLEARINGS: usize = 200;
 
@@ -167,7 +166,7 @@ impl Pool {
         blueprint: &Blueprint,
         history: &[Message],
     ) -> Result<Session> {
-        self.tidy(TIDY_EVERY);
+        self.tidy();
         Session::open(
             self.runtime().await?,
             self.closing.clone(),
@@ -209,7 +208,7 @@ impl Pool {
         let is_over = |it: &mut Idle| matches!(&it.place, Place::After(t, at) if t == thread && Some(at) != keep);
         let over = Vec::from_iter(self.state.lock().idle.extract_if(.., is_over));
         over.into_iter().for_each(|it| self.recycle(it.blueprint, it.session));
-        self.tidy(Duration::ZERO);
+        self.tidy();
     }
 
     /// Has an unused session made in the background, unless there is one.
@@ -249,9 +248,9 @@ impl Pool {
         self.closing.cancel(|of| owner.covers(of)).await;
     }
 
-    /// Keeps within the caps: the oldest conversations turn warm and then cold, and spares go.
-    /// Those that stay are emptied once they have idled for `clear_after`.
-    fn tidy(&self, clear_after: Duration) {
+    /// Keeps within the caps: the oldest conversations turn warm and then cold, and spares are
+    /// emptied or go.
+    fn tidy(&self) {
         let mut live = self.max_live - self.turns.available_permits();
         let (mut warm, mut spares, now) = (0, 0, Instant::now());
         let idle = &mut self.state.lock().idle;
@@ -265,8 +264,8 @@ impl Pool {
             if it.is_spare() {
                 spares += 1;
                 let stays = stays_live && (spares <= LASTING_SPARES || age < SPARE_FOR);
-                live += usize::from(stays);
-                if stays && age >= clear_after {
+                if stays {
+                    live += 1;
                     it.session.start_clearing();
                 }
                 return stays;
@@ -321,7 +320,7 @@ impl Drop for Order {
 
 async fn tidy_regularly(pool: Weak<Pool>) {
     loop {
-        tokio::time::sleep(TIDY_EVERY).await;
-        pool.upgrade().inspect(|pool| pool.tidy(TIDY_EVERY));
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        pool.upgrade().inspect(|pool| pool.tidy());
     }
 }
