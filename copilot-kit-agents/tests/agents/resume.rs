@@ -250,27 +250,17 @@ async fn a_members_different_graph_is_not_passed_over_as_its_failure() -> Result
 
 #[tokio::test]
 async fn an_outage_of_the_store_does_not_turn_an_answer_into_a_failure() -> Result<()> {
-    let (log, tape) = (Log::default(), Tape::default());
-    *tape.outage.lock() = Some("reply:/members/1\\\"");
-    let chat = stored(Concurrent::new([noted(&log, "a"), noted(&log, "b")]), tape);
-    assert_eq!(chat.run("Go").await.unwrap_err().code(), "unavailable");
+    // At the member's own checkpoint, and at one deep inside it.
+    for checkpoint in ["reply:/members/1\\\"", "reply:/members/1/a@"] {
+        let (log, tape) = (Log::default(), Tape::default());
+        *tape.outage.lock() = Some(checkpoint);
+        let chat = stored(Concurrent::new([noted(&log, "a"), noted(&log, "b")]), tape);
+        assert_eq!(chat.run("Go").await.unwrap_err().code(), "unavailable", "{checkpoint}");
 
-    let all = Contributions::of(&chat.resume([]).await?).unwrap().contributions;
-    assert!(all.iter().all(|it| it.error.is_none()));
-    assert_eq!((log.count("a"), log.count("b")), (1, 1));
-    Ok(())
-}
-
-#[tokio::test]
-async fn nor_does_one_deep_inside_a_member() -> Result<()> {
-    let (log, tape) = (Log::default(), Tape::default());
-    *tape.outage.lock() = Some("reply:/members/1/a@");
-    let chat = stored(Concurrent::new([noted(&log, "a"), noted(&log, "b")]), tape);
-    assert_eq!(chat.run("Go").await.unwrap_err().code(), "unavailable");
-
-    let all = Contributions::of(&chat.resume([]).await?).unwrap().contributions;
-    assert!(all.iter().all(|it| it.error.is_none()));
-    assert_eq!((log.count("a"), log.count("b")), (1, 1));
+        let all = Contributions::of(&chat.resume([]).await?).unwrap().contributions;
+        assert!(all.iter().all(|it| it.error.is_none()), "{checkpoint}");
+        assert_eq!((log.count("a"), log.count("b")), (1, 1), "{checkpoint}");
+    }
     Ok(())
 }
 
