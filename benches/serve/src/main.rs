@@ -3,13 +3,15 @@
 //! Each server is a process with its own runtime. A client holds conversations of five turns,
 //! chained by `previous_response_id`, and the model answers at once.
 
+mod interfaces;
+
 use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use axum::serve::ListenerExt;
 use bench_support::{instant_model, median, row};
 use copilot_kit_agents::serve;
+use copilot_kit_core::Guard;
 use copilot_kit_core::prelude::*;
 use futures::future::try_join_all;
 use serde_json::Value;
@@ -25,8 +27,9 @@ async fn main() -> Result<()> {
     let arguments = Vec::from_iter(std::env::args().skip(1));
     match &arguments[..] {
         [port, model] => host(port, model).await,
+        [only] if only == "interfaces" => interfaces::compare().await,
         [rounds] => compare(rounds.parse().map_err(Error::other)?).await,
-        _ => compare(5).await,
+        _ => compare(5).await.and(interfaces::compare().await),
     }
 }
 
@@ -34,9 +37,8 @@ async fn main() -> Result<()> {
 async fn host(port: &str, model: &str) -> Result<()> {
     let copilot =
         Copilot::builder().provider(Provider::openai(model).model("scripted")).start().await?;
-    let listener = TcpListener::bind(format!("127.0.0.1:{port}")).await?;
-    let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
-    Ok(axum::serve(listener, serve::responses(copilot.agent("Answer in one sentence."))).await?)
+    let listener = Guard::new().bind(([127, 0, 0, 1], port.parse().map_err(Error::other)?)).await?;
+    listener.serve(serve::responses(copilot.agent("Answer in one sentence."))).await
 }
 
 struct Side {
